@@ -1,0 +1,36 @@
+"""Errors whose message is the whole story, so that a front door can show it alone."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class TGLError(Exception):
+    """Base of the errors that name their cause and the way out."""
+
+
+class SettingError(TGLError, ValueError):
+    """A setting or an input that no run could use."""
+
+
+class RunError(TGLError, RuntimeError):
+    """A run that started and cannot go on."""
+
+
+def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not least <= int(str(value)) <= (float("inf") if most is None else most):
+        span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise SettingError(f"{name}={value!r} is out of range. Give a whole number {span}.")
+
+
+def require_fraction(name: str, value: object) -> None:
+    """Refuse anything but a number from 0 to 1."""
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise SettingError(f"{name}={value!r} is out of range. Give a number from 0 to 1.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse anything but one of `choices`."""
+    if value not in choices:
+        raise SettingError(f"{name}={value} is unknown. Choose from: {', '.join(choices)}.")

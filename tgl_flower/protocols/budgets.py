@@ -1,0 +1,48 @@
+"""TGL budgets for a number of leaves, where the user gives none."""
+
+from dataclasses import dataclass
+from math import ceil, log2, sqrt
+
+from numpy.random import Generator
+
+from tgl_flower.protocols.plan import RoundPlan
+from tgl_flower.protocols.tiered import Tiered, check_budgets
+
+
+@dataclass(frozen=True)
+class Budgets:
+    """TGL with any of its budgets left open, to be chosen from the number of leaves."""
+
+    num_relays: int | None = None
+    push_budget: int | None = None
+    gossip_budget: int | None = None
+    pull_budget: int | None = None
+
+    def __post_init__(self) -> None:
+        check_budgets(self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget)
+
+    def chosen_for(self, num_leaves: int, num_training: int | None = None) -> Tiered:
+        """Fill in the open budgets.
+
+        About 2 sqrt(n) relays draw sqrt(n) leaves each, so that a leaf is drawn twice a round on
+        average, and each sends to log2(n_r) others. If only `num_training` leaves should train,
+        the push budget is the one that draws that many different leaves on average.
+
+        >>> Budgets().chosen_for(100)
+        Tiered(num_relays=20, push_budget=10, gossip_budget=5, pull_budget=1)
+        """
+        relays, push, gossip = self.num_relays, self.push_budget, self.gossip_budget
+        pull = self.pull_budget or 1
+        training = min(num_leaves, num_training or num_leaves)
+        if relays is None:
+            wanted = ceil(2 * training / push) if push else round(2 * sqrt(training))
+            relays = max(min(wanted, training), (gossip or 0) + 1, pull)
+        if push is None:
+            # A leaf is missed by every relay with probability (1 - b_lr / n) ** n_r.
+            enough = num_leaves * (1 - (1 - training / num_leaves) ** (1 / relays))
+            push = max(1, min(round(enough), ceil(2 * num_leaves / relays)))
+        return Tiered(relays, push, ceil(log2(relays)) if gossip is None else gossip, pull)
+
+    def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
+        """TGL's plan, with the budgets chosen for these leaves."""
+        return self.chosen_for(num_leaves).plan(num_leaves, round_number, rng)

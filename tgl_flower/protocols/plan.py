@@ -1,0 +1,87 @@
+"""The round plan: one round of any averaging protocol, as sparse weight matrices."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from tgl_flower.errors import SettingError
+from tgl_flower.randomness import Purpose, stream
+
+
+@dataclass(frozen=True)
+class RoundPlan:
+    """X' = pull @ gossip[-1] @ ... @ gossip[0] @ push @ X.
+
+    Row i of a stage holds the weights that receiver i gives to the senders. Each stage may be
+    given dense or sparse; its rows are scaled to sum to 1.
+    """
+
+    push: csr_array  # relays x leaves
+    gossip: Sequence[csr_array]  # relays x relays, one for each hop
+    pull: csr_array  # leaves x relays
+    tiered: bool = True  # if not, each leaf is its own relay, and push and pull are free
+
+    def __post_init__(self) -> None:
+        push = _weights("push", self.push)
+        relays, leaves = push.shape
+        hops = tuple(_weights("gossip", hop, (relays, relays)) for hop in self.gossip)
+        object.__setattr__(self, "push", push)
+        object.__setattr__(self, "gossip", hops)
+        object.__setattr__(self, "pull", _weights("pull", self.pull, (leaves, relays)))
+
+    @classmethod
+    def flat(cls, graph: Any) -> Self:
+        """The plan of a peer-to-peer graph, given as its leaves x leaves weights."""
+        graph = csr_array(graph)
+        itself = eye_array(graph.shape[0], format="csr")
+        return cls(itself, [graph], itself, tiered=False)
+
+    @property
+    def edges(self) -> int:
+        """Model-sized messages in the round. What a node gives itself is free."""
+        between_relays = sum(hop.nnz - np.count_nonzero(hop.diagonal()) for hop in self.gossip)
+        return int(between_relays + (self.push.nnz + self.pull.nnz if self.tiered else 0))
+
+
+class Protocol(typing.Protocol):
+    """Anything that draws round plans. All its randomness must come from `rng`."""
+
+    def plan(self, num_leaves: int, round_number: int, rng: np.random.Generator) -> RoundPlan:
+        """The plan of round `round_number`, counted from 1."""
+
+
+def draw_plan(protocol: Protocol, num_leaves: int, round_number: int, seed: int) -> RoundPlan:
+    """The plan of one round. Every node that knows the seed draws the same one."""
+    plan = protocol.plan(num_leaves, round_number, stream(seed, Purpose.PLAN, round_number))
+    if not isinstance(plan, RoundPlan) or plan.push.shape[1] != num_leaves:
+        raise SettingError(
+            f"{type(protocol).__name__}.plan must return a RoundPlan for the {num_leaves} leaves "
+            "that it is asked about. For a graph's weights, return RoundPlan.flat(weights)."
+        )
+    return plan
+
+
+def rows(stage: csr_array) -> Iterator[list[tuple[int, float]]]:
+    """Each row's (column, weight) pairs, by column."""
+    pairs = list(zip(stage.indices.tolist(), stage.data.tolist(), strict=True))
+    return (pairs[start:stop] for start, stop in pairwise(stage.indptr.tolist()))
+
+
+def _weights(stage: str, given: Any, shape: tuple[int, int] | None = None) -> csr_array:
+    matrix = csr_array(given, dtype=np.float64, copy=True)
+    if matrix.ndim != 2 or (shape and matrix.shape != shape):
+        raise SettingError(
+            f"The plan's {stage} stage has shape {matrix.shape}. "
+            f"It needs a row for each receiver and a column for each sender: {shape or '2-D'}."
+        )
+    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+        raise SettingError(f"The plan's {stage} stage has a negative or non-finite weight.")
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    return matrix
