@@ -1,0 +1,1 @@
+"""The one runtime that carries out any round plan on flat model vectors."""

@@ -1,0 +1,114 @@
+"""Carries out round plans on a network of relay hosts, without handling their models."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from scipy.sparse import csr_array
+
+from tgl_flower.protocols.plan import RoundPlan, rows
+from tgl_flower.relays.network import Network
+from tgl_flower.relays.recipes import START, Key, Recipe, keys_of, recipe_of
+from tgl_flower.relays.vectors import Vector
+
+# For each relay that has a model at this stage: where it is stored, and the weight behind it.
+_Holdings = dict[int, tuple[Key, float]]
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One leaf's part in a round: the model it starts from, and the relays that drew it."""
+
+    leaf: int
+    recipe: Recipe
+    targets: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """What can be seen of a round from outside."""
+
+    mean: Vector
+    cd_before: float | None
+    cd_after: float
+
+
+class Exchange:
+    """Keeps each leaf's recipe, and takes the relays through push, gossip and pull.
+
+    Weights travel with the models, and each receiver divides by the weight that arrived. So a
+    missing sender needs no special case, and with equal weights a round is the plan's product.
+    """
+
+    def __init__(self, network: Network, start: Vector, num_leaves: int) -> None:
+        self.network = network
+        self.leaves: list[Recipe] = [recipe_of([(START, 1.0)])] * num_leaves
+        self.version = START.version
+        self._holdings: _Holdings = {}
+        self._heard: set[int] = set()
+        network.call("store", {network.host_of(START.relay): (START, start)})
+
+    def open(self, plan: RoundPlan, cohorts: Iterable[Iterable[int]]) -> dict[int, list[Errand]]:
+        """Start a round. Return the errands of each sender, by its place in `cohorts`.
+
+        A leaf that no relay drew has none: the pull would discard its training.
+        """
+        self.version += 1
+        targets = list(rows(plan.push.T.tocsr()))
+        errands: dict[int, list[Errand]] = {}
+        senders: dict[int, set[int]] = {host: set() for host in range(self.network.num_hosts)}
+        for sender, cohort in enumerate(cohorts):
+            for leaf in cohort:
+                if targets[leaf]:
+                    errand = Errand(leaf, self.leaves[leaf], targets[leaf])
+                    errands.setdefault(sender, []).append(errand)
+                for relay, _ in targets[leaf]:
+                    senders[self.network.host_of(relay)].add(sender)
+        self.network.call("open", {host: (self.version, its) for host, its in senders.items()})
+        return errands
+
+    def close(self) -> set[int]:
+        """End the push stage. Return the leaves whose models arrived."""
+        self._holdings, self._heard = {}, set()
+        for weights, leaves in self.network.call_all("close"):
+            self._holdings |= {r: (Key(self.version, r), w) for r, w in weights.items()}
+            self._heard |= leaves
+        return self._heard
+
+    def mix(self, plan: RoundPlan, measure: bool = False) -> Mixed:
+        """Gossip and pull. With `measure`, the senders must have pushed their moments."""
+        cd_before = None
+        if measure:
+            idle = (recipe for leaf, recipe in enumerate(self.leaves) if leaf not in self._heard)
+            cd_before, _ = self._survey(idle, with_trained=True)
+        for hop in plan.gossip:
+            self._holdings = self._gossip(hop)
+        for leaf, recipe, _ in self._receivers(plan.pull):
+            self.leaves[leaf] = recipe  # a leaf that hears nothing keeps the one it has
+        self.network.call_all("retain", keys_of(set(self.leaves)))
+        cd_after, mean = self._survey(self.leaves, with_trained=False)
+        return Mixed(mean, cd_before, cd_after)
+
+    def _gossip(self, hop: csr_array) -> _Holdings:
+        self.version += 1
+        holdings: _Holdings = {}
+        keys: dict[Recipe, Key] = {}  # relays that hear the same senders share one model
+        for relay, recipe, weight in self._receivers(hop):
+            holdings[relay] = keys.setdefault(recipe, Key(self.version, relay)), weight
+        work: dict[int, dict[Key, Recipe]] = defaultdict(dict)
+        for recipe, key in keys.items():
+            work[self.network.host_of(key.relay)][key] = recipe
+        self.network.call("gossip", {host: (recipes,) for host, recipes in work.items()})
+        return holdings
+
+    def _receivers(self, stage: csr_array) -> Iterable[tuple[int, Recipe, float]]:
+        """Each receiver that hears anything, with the recipe and the weight of what it hears."""
+        held = self._holdings
+        for receiver, row in enumerate(rows(stage)):
+            if terms := [(held[r][0], share * held[r][1]) for r, share in row if r in held]:
+                yield receiver, recipe_of(terms), sum(weight for _, weight in terms)
+
+    def _survey(self, leaves: Iterable[Recipe], with_trained: bool) -> tuple[float, Vector]:
+        counts: Mapping[Recipe, int] = Counter(leaves)
+        [(distance, mean)] = self.network.call("survey", {0: (counts, with_trained)})
+        return distance, mean

@@ -1,0 +1,125 @@
+"""The relay host: one plain class, which runs in process or as a Ray actor."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from threading import Lock
+from typing import Any
+
+from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.network import Network
+from tgl_flower.relays.push import Inbox, Push, Rule
+from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
+from tgl_flower.relays.vectors import Memory, Vector, to_numpy
+
+
+class RelayHost:
+    """Holds the models of some relays, and does their averaging.
+
+    Leaves and other hosts call `fetch` and `receive` at any time. The other methods are the
+    stages of a round, which an `Exchange` calls one after another.
+    """
+
+    def __init__(
+        self, index: int, peers: Network, device: str | None = None, rule: Rule | None = None
+    ) -> None:
+        self._index = index
+        self._peers = peers
+        self._memory = Memory(device)
+        self._rule = rule
+        self._stored: dict[Key, Vector] = {}
+        self._inbox: Inbox | None = None
+        self._inbox_lock = Lock()
+        self._trained = Moments()
+
+    def store(self, key: Key, model: Vector) -> None:
+        """Keep a model that was made elsewhere."""
+        self._stored[key] = self._memory.load(model)
+
+    def fetch(self, keys: Iterable[Key]) -> dict[Key, Vector]:
+        """Hand out stored models."""
+        return {key: to_numpy(self._stored[key]) for key in keys}
+
+    def open(self, version: int, senders: Iterable[int]) -> None:
+        """Start taking one round's pushes."""
+        with self._inbox_lock:
+            self._inbox = Inbox(version, senders, self._memory, self._rule)
+
+    def receive(self, push: Push) -> None:
+        """Take a push, unless its round has closed."""
+        with self._inbox_lock:
+            if self._inbox is not None and self._inbox.version == push.version:
+                self._inbox.receive(push)
+
+    def close(self) -> tuple[dict[int, float], set[int]]:
+        """End the push stage. Return the weight that reached each relay, and the leaves heard."""
+        with self._inbox_lock:
+            inbox, self._inbox = self._inbox, None
+        if inbox is None:
+            return {}, set()
+        heard = inbox.close()
+        for relay, (model, _) in heard.items():
+            # A rule works in NumPy, wherever the host keeps its models.
+            here = model if self._rule is None else self._memory.load(model)
+            self._stored[Key(inbox.version, relay)] = here
+        self._trained = inbox.moments
+        return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves
+
+    def gossip(self, recipes: Mapping[Key, Recipe]) -> None:
+        """Make one hop's models, from this host's and its peers'."""
+        models = self._gather(recipes.values())
+        for key, recipe in recipes.items():
+            if self._rule is None:
+                self._stored[key] = blend(recipe, models)
+            else:
+                heard = [to_numpy(models[source]) for source, _ in recipe]
+                self.store(key, self._rule(heard, [weight for _, weight in recipe]))
+
+    def retain(self, keys: set[Key]) -> None:
+        """Drop the models that no leaf refers to any more."""
+        self._stored = {key: model for key, model in self._stored.items() if key in keys}
+
+    def observe(self, leaves: Mapping[Recipe, int], with_trained: bool) -> Moments:
+        """The moments of these leaves' models, and perhaps of those pushed this round."""
+        moments, self._trained = self._trained if with_trained else Moments(), Moments()
+        models = self._gather(leaves)
+        for recipe, count in leaves.items():
+            moments.add(blend(recipe, models), count)
+        return moments.moved(to_numpy)
+
+    def survey(self, leaves: Mapping[Recipe, int], with_trained: bool) -> tuple[float, Vector]:
+        """Have every host `observe` its share. Return the consensus distance and the mean.
+
+        The mean of the trained models is no part of the protocol, so it stays here.
+        """
+        shares: dict[int, dict[Recipe, int]] = defaultdict(dict)
+        for recipe, count in leaves.items():
+            shares[self._peers.host_of(recipe[0][0].relay)][recipe] = count
+        asks = {host: (shares[host], with_trained) for host in range(self._peers.num_hosts)}
+        moments = Moments()
+        for part in self._peers.call("observe", asks):
+            moments.merge(part)
+        return moments.consensus_distance, None if with_trained else moments.mean
+
+    def _gather(self, recipes: Iterable[Recipe]) -> dict[Key, Vector]:
+        keys = keys_of(recipes)
+        here = {key for key in keys if self._peers.host_of(key.relay) == self._index}
+        fetched = {key: self._memory.load(m) for key, m in self._peers.fetch(keys - here).items()}
+        return fetched | {key: self._stored[key] for key in here}
+
+
+class LocalNetwork(Network):
+    """Relay hosts in this process."""
+
+    def __init__(
+        self, num_hosts: int = 1, device: str | None = None, rule: Rule | None = None
+    ) -> None:
+        super().__init__(num_hosts)
+        self._hosts = [RelayHost(index, self, device, rule) for index in range(num_hosts)]
+
+    def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        return [getattr(self._hosts[host], method)(*args) for host, args in arguments.items()]
+
+    def stop(self, keep: Iterable[Key]) -> Callable[[Key], Vector]:
+        kept = self.fetch(keep)
+        self._hosts.clear()
+        return kept.__getitem__

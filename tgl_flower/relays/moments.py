@@ -1,0 +1,62 @@
+"""The mean and the consensus distance of many models, gathered one part at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tgl_flower.relays.vectors import Vector, add_scaled, squared_norm
+
+
+@dataclass
+class Moments:
+    """The count, mean and centred sum of squares of some models.
+
+    The mean is kept as `origin + offset`, where the origin is one of the models. Differences of
+    nearly equal floats are exact, so the distance stays accurate in float32 even when the models
+    agree in all but their last bits. Parts merge by the pairwise rule of Chan, Golub and LeVeque.
+    """
+
+    count: int = 0
+    origin: Vector = None
+    offset: Vector = None  # None is zero
+    squares: float = 0.0
+
+    def add(self, model: Vector, count: int = 1) -> None:
+        """Take in `count` leaves that hold `model`."""
+        self.merge(Moments(count, model))
+
+    def merge(self, part: "Moments") -> None:
+        """Take in another part's models, leaving that part as it is."""
+        if not part.count:
+            return
+        if not self.count:
+            self.count, self.origin, self.squares = part.count, part.origin, part.squares
+            self.offset = None if part.offset is None else part.offset * 1
+            return
+        gap = part.origin - self.origin
+        if part.offset is not None:
+            gap += part.offset
+        if self.offset is not None:
+            gap -= self.offset
+        share = part.count / (self.count + part.count)
+        self.squares += part.squares + squared_norm(gap) * self.count * share
+        self.count += part.count
+        if self.offset is None:
+            self.offset = gap * share
+        else:
+            add_scaled(self.offset, gap, share)
+
+    @property
+    def mean(self) -> Vector:
+        """The mean model."""
+        return self.origin if self.offset is None else self.origin + self.offset
+
+    @property
+    def consensus_distance(self) -> float:
+        """The mean of ||x_i - mean||^2 over the models."""
+        return self.squares / self.count
+
+    def moved(self, move: Callable[[Vector], Vector]) -> Self:
+        """The same moments, with their vectors in another memory."""
+        origin, offset = (None if v is None else move(v) for v in (self.origin, self.offset))
+        return replace(self, origin=origin, offset=offset)

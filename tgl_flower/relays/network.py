@@ -1,0 +1,53 @@
+"""How leaves, relays and the round's driver reach the relay hosts."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.push import Outbox, Push
+from tgl_flower.relays.recipes import Key
+from tgl_flower.relays.vectors import Vector
+
+
+class Network(ABC):
+    """Some `RelayHost`s, wherever they run."""
+
+    def __init__(self, num_hosts: int) -> None:
+        self.num_hosts = num_hosts
+
+    @abstractmethod
+    def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        """Call a method on the hosts named, each with its own arguments, and wait for all."""
+
+    @abstractmethod
+    def stop(self, keep: Iterable[Key]) -> Callable[[Key], Vector]:
+        """End the hosts. Return a way to read the models in `keep` afterwards."""
+
+    def host_of(self, relay: int) -> int:
+        """The host that a relay lives on."""
+        return relay % self.num_hosts
+
+    def call_all(self, method: str, *arguments: Any) -> list[Any]:
+        """Call a method on every host, with the same arguments."""
+        return self.call(method, dict.fromkeys(range(self.num_hosts), arguments))
+
+    def fetch(self, keys: Iterable[Key]) -> dict[Key, Vector]:
+        """Stored models, from the hosts that own them."""
+        wanted = defaultdict(list)
+        for key in keys:
+            wanted[self.host_of(key.relay)].append(key)
+        found = self.call("fetch", {host: (its_keys,) for host, its_keys in wanted.items()})
+        return {key: model for models in found for key, model in models.items()}
+
+    def deliver(self, version: int, sender: int, relays: Iterable[int], outbox: Outbox) -> None:
+        """Push an outbox. Every host of `relays` hears, even of nothing, so that none waits."""
+        sums: dict[int, list[Any]] = {self.host_of(relay): [] for relay in relays}
+        for relay, parts in outbox.sums.items():
+            sums[self.host_of(relay)] += [(relay, part) for part in parts]
+        pushes = {}
+        for host, its_sums in sums.items():
+            moments = outbox.moments if host == min(sums) else Moments()
+            pushes[host] = (Push(version, sender, outbox.leaves, its_sums, moments),)
+        self.call("receive", pushes)

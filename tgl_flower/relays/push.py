@@ -1,0 +1,97 @@
+"""The push stage, from both ends: a sender's outbox and a relay host's inbox."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.sums import WeightedSum
+from tgl_flower.relays.vectors import Memory, Vector
+
+# What a relay makes of the models that it hears and their weights, in place of their mean.
+Rule = Callable[[Sequence[Vector], Sequence[float]], Vector]
+
+
+@dataclass(frozen=True)
+class Push:
+    """What one sender gives to the relays of one host in one round."""
+
+    version: int
+    sender: int
+    leaves: Sequence[int]
+    sums: Sequence[tuple[int, WeightedSum]]  # (relay, sum)
+    moments: Moments  # of the sender's trained models; an observation, outside the exchange
+
+
+@dataclass
+class Outbox:
+    """A sender's trained leaves, added up into one partial sum for each relay."""
+
+    alone: bool = False  # keep each leaf's model apart, for a rule other than the mean
+    measure: bool = False  # also gather the moments that the consensus distance needs
+    leaves: list[int] = field(default_factory=list)
+    moments: Moments = field(default_factory=Moments)
+    sums: dict[int, list[WeightedSum]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(
+        self, leaf: int, model: Vector, weight: float, targets: Iterable[tuple[int, float]]
+    ) -> None:
+        """Add a leaf's model for the (relay, plan weight) pairs that drew it."""
+        self.leaves.append(leaf)
+        if self.measure:
+            self.moments.add(model)
+        for relay, share in targets:
+            if self.alone or not self.sums[relay]:
+                self.sums[relay].append(WeightedSum())
+            self.sums[relay][-1].add(model, weight * share)
+
+
+class Inbox:
+    """One round's pushes to one host, added in sender order whatever order they arrive in.
+
+    A push is added as soon as all expected before it are, so that few wait in memory.
+    """
+
+    def __init__(
+        self, version: int, senders: Iterable[int], memory: Memory, rule: Rule | None
+    ) -> None:
+        self.version = version
+        self.leaves: set[int] = set()
+        self.moments = Moments()
+        self._memory = memory
+        self._rule = rule
+        self._expected = deque(sorted(senders))
+        self._seen: set[int] = set()
+        self._waiting: dict[int, Push] = {}
+        self._sums: dict[int, WeightedSum] = defaultdict(WeightedSum)
+        self._apart: dict[int, list[WeightedSum]] = defaultdict(list)
+
+    def receive(self, push: Push) -> None:
+        """Take a push, unless it is a repeat."""
+        if push.sender in self._seen:
+            return
+        self._seen.add(push.sender)
+        self._waiting[push.sender] = push
+        while self._expected and self._expected[0] in self._waiting:
+            self._add(self._waiting.pop(self._expected.popleft()))
+
+    def close(self) -> dict[int, tuple[Vector, float]]:
+        """The model and the weight of each relay that heard anything."""
+        for sender in sorted(self._waiting):
+            self._add(self._waiting.pop(sender))
+        if self._rule is None:
+            return {relay: (total.mean(), total.weight) for relay, total in self._sums.items()}
+        heard = {}
+        for relay, parts in self._apart.items():
+            weights = [part.weight for part in parts]
+            heard[relay] = self._rule([part.mean() for part in parts], weights), sum(weights)
+        return heard
+
+    def _add(self, push: Push) -> None:
+        self.leaves.update(push.leaves)
+        self.moments.merge(push.moments.moved(self._memory.load))
+        for relay, part in push.sums:
+            if self._rule is None:
+                self._sums[relay].add(self._memory.load(part.total), part.weight, part.scale)
+            else:
+                self._apart[relay].append(part)

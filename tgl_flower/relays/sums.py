@@ -1,0 +1,37 @@
+"""A running weighted sum of models: the arithmetic of every stage."""
+
+from tgl_flower.relays.vectors import Vector, add_scaled
+
+
+class WeightedSum:
+    """The sum `scale * total`, and the `weight` that went into it.
+
+    The first model is only borrowed, so a sum of one model costs no copy and no rounding.
+    """
+
+    def __init__(self) -> None:
+        self.total: Vector = None
+        self.scale = 1.0
+        self.weight = 0.0
+        self._borrowed = True
+
+    def add(self, model: Vector, weight: float, scale: float | None = None) -> None:
+        """Add `scale * model`. Give `scale` only if `model` is another sum's `total`."""
+        scale = weight if scale is None else scale
+        self.weight += weight
+        if self.total is None:
+            self.total, self.scale = model, scale
+            return
+        if self._borrowed:
+            self.total, self.scale, self._borrowed = self.total * self.scale, 1.0, False
+        add_scaled(self.total, model, scale)
+
+    def mean(self) -> Vector:
+        """The sum divided by the weight that arrived. Nothing may be added afterwards."""
+        if self.scale != self.weight:
+            if self._borrowed:
+                self.total = self.total * (self.scale / self.weight)
+            else:
+                self.total *= self.scale / self.weight
+            self.scale = self.weight
+        return self.total

@@ -1,0 +1,55 @@
+"""Models as flat vectors, and the two operations on them that NumPy and PyTorch share."""
+
+from typing import Any
+
+import numpy as np
+
+from tgl_flower.errors import SettingError
+
+# A 1-D NumPy array, or a PyTorch tensor inside a relay host that has a GPU. A vector that has
+# been handed on is never written to again, so it can be shared instead of copied.
+Vector = Any
+
+_BLOCK = 1 << 16
+
+
+def add_scaled(total: Vector, model: Vector, scale: float) -> None:
+    """total += scale * model."""
+    for block in _blocks(total):
+        total[block] += model[block] if scale == 1 else model[block] * scale
+
+
+def squared_norm(vector: Vector) -> float:
+    """The sum of squares, added up across blocks in double precision."""
+    return sum(float(vector[block] @ vector[block]) for block in _blocks(vector))
+
+
+def _blocks(vector: Vector) -> list[slice]:
+    # On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece.
+    step = _BLOCK if isinstance(vector, np.ndarray) else len(vector)
+    return [slice(start, start + step) for start in range(0, len(vector), step)]
+
+
+class Memory:
+    """Where a relay host keeps its vectors: in NumPy, or in PyTorch on `device`."""
+
+    def __init__(self, device: str | None = None) -> None:
+        self._device = device
+        if device is not None:
+            import torch  # costs a second and 250 MB, so only when asked for
+
+            self._tensor = torch.tensor
+            if device == "cuda" and not torch.cuda.is_available():
+                raise SettingError(
+                    "relay_num_gpus asks for a GPU, but PyTorch finds none where the relays run. "
+                    "Set relay_num_gpus=0."
+                )
+
+    def load(self, array: Vector) -> Vector:
+        """A NumPy array, brought here."""
+        return array if self._device is None else self._tensor(array, device=self._device)
+
+
+def to_numpy(vector: Vector) -> Vector:
+    """A vector in the form in which it travels."""
+    return vector if isinstance(vector, np.ndarray) else vector.cpu().numpy()
