@@ -1,0 +1,1 @@
+"""Datasets as tensors, and their partition among the leaves."""

@@ -1,0 +1,1 @@
+"""Models, and local SGD and evaluation for many leaves at once."""
