@@ -1,0 +1,254 @@
+"""`Gossip`: any protocol as a Flower strategy."""
+
+from collections.abc import Callable, Iterable
+from logging import getLogger
+from typing import Any, NoReturn
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Result, Strategy
+
+from tgl_flower.errors import RunError, SettingError, require_count, require_fraction
+from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
+from tgl_flower.randomness import Purpose, stream
+from tgl_flower.relays.exchange import Errand
+from tgl_flower.strategy.hosting import Hosting, wait_for_engine
+from tgl_flower.strategy.layout import Layout, UnusableReply
+from tgl_flower.strategy.membership import settled_nodes
+from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of
+from tgl_flower.strategy.rule import require_relay_strategy
+from tgl_flower.strategy.scores import spread_of_replies, weighed
+from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
+from tgl_flower.strategy.session import Cohorts, Conventions, Session
+
+log = getLogger("flwr")
+
+
+class Gossip(FedAvg):
+    """Runs a protocol's round plans on Flower nodes, in FedAvg's place.
+
+    Each leaf trains from its own model. The arrays that Flower passes from round to round, and
+    the ones in the `Result`, are the mean of the leaves' models.
+
+    Args:
+        protocol: Draws each round's plan, such as `EpidemicLocal(degree=4)`.
+        seed: Fixes the plans, and which leaves are evaluated.
+        weighted_by_key: The metric that weighs each model. None gives equal weights.
+        relay_strategy: A Flower strategy, such as `FedMedian()`, in place of each relay's mean.
+        relay_actors: Ray actors that the relays share: 2 by default, or 0 for none.
+        relay_num_gpus: The GPU fraction of each relay actor.
+        numpy_client: Whether the ClientApp is built from a `client_fn`.
+        cohorts: For the built-in ClientApp, the leaves that each node hosts.
+        **fedavg_keywords: Any other keyword of `FedAvg`.
+    """
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        *,
+        seed: int = 0,
+        weighted_by_key: str | None = None,
+        relay_strategy: Strategy | None = None,
+        relay_actors: int | None = None,
+        relay_num_gpus: float = 0.0,
+        numpy_client: bool = False,
+        cohorts: Cohorts | None = None,
+        **fedavg_keywords: Any,
+    ) -> None:
+        refuse_old_keywords(fedavg_keywords)
+        # Metrics are weighted as under FedAvg, also when models are not.
+        super().__init__(weighted_by_key=weighted_by_key or NUM_EXAMPLES, **fedavg_keywords)
+        if isinstance(protocol, type) or not hasattr(protocol, "plan"):
+            raise SettingError(
+                f"{protocol!r} is not a protocol. Pass an instance that has a method "
+                "plan(num_leaves, round_number, rng)."
+            )
+        require_count("seed", seed, least=0)
+        require_fraction("fraction_train", self.fraction_train)
+        require_fraction("fraction_evaluate", self.fraction_evaluate)
+        self.protocol = protocol
+        self.seed = seed
+        self._weight_key = weighted_by_key
+        self._relay_strategy = require_relay_strategy(relay_strategy) if relay_strategy else None
+        self._hosting = Hosting(relay_actors, relay_num_gpus)
+        self._numpy_client = numpy_client
+        self._cohorts = cohorts
+        self._session: Session | None = None
+        self._open_round: tuple[RoundPlan, Grid] | None = None
+        self._last_round = 0
+
+    def protocol_for(self, num_leaves: int) -> Protocol:
+        """The protocol of a round with this many leaves."""
+        return self.protocol
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Run the rounds, as `FedAvg.start` does, and end the relays."""
+        self.open(grid, initial_arrays)
+        try:
+            arguments = num_rounds, timeout, train_config, evaluate_config, evaluate_fn
+            result = super().start(grid, initial_arrays, *arguments)
+        except BaseException:
+            self.close(keep_models=False)
+            raise
+        self.close()
+        return result
+
+    def open(self, grid: Grid, arrays: ArrayRecord) -> Session:
+        """Begin a run: wait for the nodes and start the relays. The first hook does it if due."""
+        self.close(keep_models=False)
+        layout = Layout.of(arrays)
+        wait_for_engine(grid)
+        cohorts = self._cohorts or {node: [leaf] for leaf, node in enumerate(self._nodes(grid))}
+        self._plan(sum(map(len, cohorts.values())), 1)  # refuses bad budgets before any work
+        own_keys = self.arrayrecord_key, self.configrecord_key
+        keys = (
+            NUMPY_CLIENT_KEYS if self._numpy_client else dict.fromkeys(NUMPY_CLIENT_KEYS, own_keys)
+        )
+        conventions = Conventions(layout, keys, self._weight_key, self._cohorts is not None)
+        self._session = Session(arrays, cohorts, conventions, self._hosting, self._relay_strategy)
+        self._open_round, self._last_round = None, 0
+        return self._session
+
+    def close(self, keep_models: bool = True) -> None:
+        """End the relays. `start` does it, and so does dropping the strategy."""
+        if self._session is not None:
+            self._session.close(keep_models)
+        if not keep_models:
+            self._session = None
+
+    @property
+    def node_ids(self) -> list[int]:
+        """The nodes of the current or last run, in leaf order."""
+        return list(self._session.cohorts) if self._session else []
+
+    def leaf_arrays(self, leaf: int) -> ArrayRecord:
+        """A leaf's own model, during or after a run. In a simulation, `leaf` is `partition-id`."""
+        if self._session is None:
+            raise RunError("No leaf has a model yet. Call start first.")
+        require_count("leaf", leaf, 0, len(self._session.exchange.leaves) - 1)
+        return self._session.leaf_arrays(leaf)
+
+    def summary(self) -> None:
+        """Log the protocol, and then what FedAvg logs."""
+        weights = f"by '{self._weight_key}'" if self._weight_key else "equal (weighted_by_key=None)"
+        rule = type(self._relay_strategy).__name__ if self._relay_strategy else "the mean"
+        log.info("\t├──> Protocol: %s, seed %d", self.protocol, self.seed)
+        log.info("\t│\t├── Models' weights: %s", weights)
+        log.info("\t│\t└── Relays' rule: %s", rule)
+        super().summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Draw the round's plan, and address the leaves that a relay drew."""
+        if server_round < self._last_round or server_round == self._last_round == 1:
+            self.close(keep_models=False)  # a loop of the user's own has begun again
+        session = self._session_at(server_round, arrays, grid)
+        self._last_round = server_round
+        if self.fraction_train == 0:
+            return []
+        plan = self._plan(len(session.exchange.leaves), server_round)
+        self._open_round = plan, grid
+        config["server-round"] = server_round
+        return session.begin_round(plan, config)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Push, gossip and pull. Return the mean of the leaves' models, and the metrics."""
+        if self._session is None or self._open_round is None:
+            return None, None
+        (plan, grid), self._open_round = self._open_round, None
+        pushes = self._session.end_pushes(replies, grid)
+        for node, problem in pushes.problems.items():
+            log.warning("Round %d leaves out %s: %s", server_round, self._name(node), problem)
+        if not pushes.heard and pushes.problems:
+            node, problem = next(iter(pushes.problems.items()))
+            hint = " For a NumPyClient, pass numpy_client=True." if "fitins." in problem else ""
+            raise RunError(
+                f"No leaf gave a usable model in round {server_round}.{hint} "
+                f"The first, {self._name(node)}: {problem}"
+            )
+        arrays, measures = self._session.mix(plan)
+        metrics = self._aggregate(self.train_metrics_aggr_fn, pushes.contents)
+        metrics.update(measures)
+        metrics["tgl-leaves-trained"] = len(pushes.heard)
+        metrics["tgl-leaves-left-out"] = len(pushes.problems)
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Address a sample of the leaves, each with its own model."""
+        session = self._session_at(server_round, arrays, grid)
+        if self.fraction_evaluate == 0:
+            return []
+        recipes = session.exchange.leaves
+        count = max(int(len(recipes) * self.fraction_evaluate), self.min_evaluate_nodes)
+        sample = stream(self.seed, Purpose.EVALUATION, server_round).permutation(len(recipes))
+        errands = {leaf: [Errand(leaf, recipes[leaf], [])] for leaf in sample[:count].tolist()}
+        config["server-round"] = server_round
+        return session.messages(MessageType.EVALUATE, errands, config)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """FedAvg's metrics, and beside each its spread over the leaves."""
+        contents = []
+        place = {node: leaf for leaf, node in enumerate(self.node_ids)}
+        for reply in sorted(replies, key=lambda reply: place.get(reply.metadata.src_node_id, -1)):
+            try:
+                contents.append(content_of(reply))
+            except UnusableReply as problem:
+                log.warning(
+                    "%s did not evaluate: %s", self._name(reply.metadata.src_node_id), problem
+                )
+        if not contents:
+            return None
+        spread = spread_of_replies(contents, skip=self.weighted_by_key)
+        metrics = self._aggregate(self.evaluate_metrics_aggr_fn, contents)
+        return MetricRecord({**metrics, **{k: v for k, v in spread.items() if k not in metrics}})
+
+    def initialize_parameters(self, *_: Any, **__: Any) -> NoReturn:
+        """The first call that the older API's server makes."""
+        refuse_server_fn("ServerAppComponents")
+
+    def _session_at(self, server_round: int, arrays: ArrayRecord, grid: Grid) -> Session:
+        """The running session, with the nodes that are there now."""
+        session = self._session
+        if session is None or session.closed:
+            return self.open(grid, arrays)
+        session.require_unchanged(arrays)
+        if self._cohorts is None and set(grid.get_node_ids()) != session.cohorts.keys():
+            session.seat(self._nodes(grid), stream(self.seed, Purpose.JOINING, server_round))
+        return session
+
+    def _nodes(self, grid: Grid) -> list[int]:
+        minimum = max(1, self.min_available_nodes, self.min_train_nodes, self.min_evaluate_nodes)
+        return settled_nodes(grid, minimum)
+
+    def _plan(self, num_leaves: int, server_round: int) -> RoundPlan:
+        return draw_plan(self.protocol_for(num_leaves), num_leaves, server_round, self.seed)
+
+    def _aggregate(
+        self,
+        aggregator: Callable[[list[RecordDict], str], MetricRecord],
+        contents: list[RecordDict],
+    ) -> MetricRecord:
+        if not contents:
+            return MetricRecord()
+        key = self.weighted_by_key
+        return MetricRecord(dict(aggregator([weighed(c, key) for c in contents], key) or {}))
+
+    def _name(self, node: int) -> str:
+        leaves = self._session.cohorts.get(node) if self._session else None
+        return f"leaf {leaves[0]} (node {node})" if leaves else f"node {node}"

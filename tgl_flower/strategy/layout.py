@@ -1,0 +1,105 @@
+"""Between a user's named arrays and the one flat vector that relays average."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from flwr.app import Array, ArrayRecord
+from numpy.typing import NDArray
+
+from tgl_flower.errors import RunError, SettingError
+from tgl_flower.relays.vectors import Vector
+
+# Up to here, float32's rounding errors stay far below the half that would change an integer.
+_SMALL_INTEGER = 1 << 16
+
+
+class UnusableReply(RunError):
+    """A leaf's reply that must not enter an average."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The name, shape and dtype of each array, and the dtype in which they are averaged."""
+
+    arrays: list[tuple[str, list[int], str]]
+    dtype: str
+
+    @classmethod
+    def of(cls, record: ArrayRecord) -> Self:
+        """The layout of a run's initial arrays, if they can be averaged."""
+        arrays, dtype, learnable = [], "float32", False
+        for name, array in record.items():
+            values = _numbers(array)
+            if values is None or not np.isfinite(values).all():
+                raise SettingError(
+                    f"The initial array {name!r} does not hold finite real numbers, so it cannot "
+                    "be averaged. Leave it out of the arrays that the leaves exchange."
+                )
+            arrays.append((name, list(values.shape), values.dtype.name))
+            if values.dtype.kind == "f":
+                learnable = learnable or values.size > 0
+                wide = values.itemsize > 4
+            else:
+                wide = bool((np.abs(values.astype(np.float64)) > _SMALL_INTEGER).any())
+            dtype = "float64" if wide else dtype
+        if not learnable:
+            raise SettingError(
+                "The initial arrays hold no floating-point parameters, so they cannot be averaged. "
+                "Pass the model's weights. A model sent as bytes, as XGBoost's is, needs a "
+                "strategy of its own."
+            )
+        return cls(arrays, dtype)
+
+    @property
+    def num_bytes(self) -> int:
+        """The size of one model on a network."""
+        return sum(prod(shape) * np.dtype(dtype).itemsize for _, shape, dtype in self.arrays)
+
+    def pack(self, record: ArrayRecord) -> Vector:
+        """A record as a vector, if it is a finite model of this layout."""
+        names = [name for name, _, _ in self.arrays]
+        if set(record) != set(names):
+            # A NumPyClient, or an ArrayRecord made from a list, numbers its arrays.
+            if list(record) != [str(place) for place in range(len(names))]:
+                odd = sorted(set(record) ^ set(names))
+                raise UnusableReply(f"its arrays are not the model's: they differ in {odd[:5]}")
+            record = ArrayRecord(dict(zip(names, record.values(), strict=True)))
+        vector = np.empty(sum(prod(shape) for _, shape, _ in self.arrays), self.dtype)
+        for name, slot, dtype in self._slots(vector):
+            values = _numbers(record[name])
+            if values is None or values.shape != slot.shape:
+                found = "no numbers" if values is None else f"shape {values.shape}"
+                raise UnusableReply(f"its array {name!r} has {found}, not shape {slot.shape}")
+            with np.errstate(over="ignore"):  # what overflows the model's own dtype is infinite
+                slot[...] = values.astype(dtype, copy=False) if dtype.kind == "f" else values
+            if not np.isfinite(slot).all():
+                raise UnusableReply(f"its array {name!r} holds NaN or infinity")
+        return vector
+
+    def unpack(self, vector: Vector) -> ArrayRecord:
+        """A vector as a record with the original names, order, shapes and dtypes."""
+        record = ArrayRecord()
+        for name, slot, dtype in self._slots(vector):
+            # An integer, such as BatchNorm's step counter, goes to the nearest.
+            record[name] = Array(np.asarray(slot if dtype.kind == "f" else np.rint(slot), dtype))
+        return record
+
+    def _slots(self, vector: Vector) -> Iterator[tuple[str, NDArray[Any], np.dtype[Any]]]:
+        start = 0
+        for name, shape, dtype in self.arrays:
+            yield (
+                name,
+                vector[start : (start := start + prod(shape))].reshape(shape),
+                np.dtype(dtype),
+            )
+
+
+def _numbers(array: Array) -> NDArray[Any] | None:
+    try:
+        values = array.numpy()
+    except (TypeError, ValueError, EOFError):
+        return None
+    return values if values.dtype.kind in "fiub" else None

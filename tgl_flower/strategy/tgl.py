@@ -1,0 +1,49 @@
+"""`TGL`: Tiered Gossip Learning as a Flower strategy."""
+
+from logging import getLogger
+from typing import Any
+
+from tgl_flower.protocols.budgets import Budgets
+from tgl_flower.protocols.tiered import Tiered
+from tgl_flower.strategy.gossip import Gossip
+
+log = getLogger("flwr")
+
+
+class TGL(Gossip):
+    """Leaves push to a few relays, relays gossip, leaves pull. Use it where `FedAvg` stood.
+
+        strategy = TGL(num_relays=20, push_budget=10, gossip_budget=5, pull_budget=1)
+        result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=100)
+
+    Budgets left out are chosen from the number of leaves, and logged. `fraction_train` and
+    `min_train_nodes` set how many leaves the chosen ones draw.
+
+    Args:
+        num_relays: The paper's n_r.
+        push_budget: b_lr, the leaves that each relay draws.
+        gossip_budget: b_rr, the other relays that each relay sends to.
+        pull_budget: b_rl, the relays that each leaf draws.
+        **keywords: Any keyword of `Gossip` or of `FedAvg`.
+    """
+
+    def __init__(
+        self,
+        *,
+        num_relays: int | None = None,
+        push_budget: int | None = None,
+        gossip_budget: int | None = None,
+        pull_budget: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        self._budgets = Budgets(num_relays, push_budget, gossip_budget, pull_budget)
+        super().__init__(self._budgets, **keywords)
+
+    def protocol_for(self, num_leaves: int) -> Tiered:
+        """The budgets for this many leaves. `self.protocol` keeps the latest."""
+        num_training = max(int(num_leaves * self.fraction_train), self.min_train_nodes, 1)
+        chosen = self._budgets.chosen_for(num_leaves, num_training)
+        if chosen != self.protocol:
+            log.info("TGL on %d leaves: %s", num_leaves, chosen)
+            self.protocol = chosen
+        return chosen
