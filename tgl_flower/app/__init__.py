@@ -1,0 +1,1 @@
+"""The built-in ClientApp and round loop, and grids that run them without Flower's runtime."""

@@ -1,0 +1,142 @@
+"""The built-in ClientApp. Each node hosts a cohort of leaves, and trains them together.
+
+Under a gossip strategy it reaches the relays by its ticket, as `relay_mod` does for one leaf.
+Under FedAvg it replies with its cohort's mean and weight, which is exactly FedAvg over the leaves.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import isfinite
+
+from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+
+from tgl_flower.app.workload import Workload
+from tgl_flower.errors import RunError, SettingError, TGLError
+from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.network import Network
+from tgl_flower.relays.push import Outbox
+from tgl_flower.relays.recipes import blend, keys_of
+from tgl_flower.relays.sums import WeightedSum
+from tgl_flower.relays.vectors import Vector
+from tgl_flower.strategy.layout import Layout
+from tgl_flower.strategy.ticket import Ticket
+from tgl_flower.training.evaluation import accuracies
+
+
+def _plain_errors(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Reply with an error that explains itself, where raising it would log a traceback."""
+    try:
+        return call_next(message, context)
+    except TGLError as error:
+        return Message(Error(code=0, reason=str(error)), reply_to=message)
+
+
+app = ClientApp(mods=[_plain_errors])
+
+
+@app.query()
+def introduce(message: Message, context: Context) -> Message:
+    """Load the data, and say which leaves this node hosts."""
+    leaves = _cohort(_workload(message), context)
+    place = {key: int(context.node_config[key]) for key in ("partition-id", "num-partitions")}
+    return _reply(message, MetricRecord({**place, "first": leaves.start, "count": len(leaves)}))
+
+
+@app.train()
+def train(message: Message, context: Context) -> Message:
+    """Train the leaves that a relay drew, or under FedAvg the whole cohort."""
+    if (ticket := Ticket.read(message)) is None:
+        return _train_for_server(message, context)
+    network, model_at = _pull(ticket)
+    place = {errand.leaf: index for index, errand in enumerate(ticket.errands)}
+    outbox, metrics = Outbox(ticket.alone, measure=True), MetricRecord()
+    trained = _trained(message, list(place), lambda leaf: model_at(place[leaf]), metrics)
+    for errand, (model, weight) in zip(ticket.errands, trained, strict=True):
+        outbox.add(errand.leaf, model, weight, errand.targets)
+    ticket.deliver(network, outbox)
+    return _reply(message, metrics)
+
+
+@app.evaluate()
+def evaluate(message: Message, context: Context) -> Message:
+    """The test accuracy of each model on the ticket, or of the one in the message."""
+    workload = _workload(message)
+    if (ticket := Ticket.read(message)) is None:
+        model = _carried(message)[1]
+        scores = accuracies(workload.sgd.stack, workload.test, 1, lambda _: model)
+    else:
+        scores = accuracies(
+            workload.sgd.stack, workload.test, len(ticket.errands), _pull(ticket)[1]
+        )
+    return _reply(message, MetricRecord({"accuracy": scores}))
+
+
+def _train_for_server(message: Message, context: Context) -> Message:
+    layout, start = _carried(message)
+    total, moments, metrics = WeightedSum(), Moments(), MetricRecord()
+    cohort = _cohort(_workload(message), context)
+    for model, weight in _trained(message, cohort, lambda _: start, metrics):
+        total.add(model, weight)
+        moments.add(model)
+    metrics.update({"weight": total.weight, "squares": moments.squares})
+    reply = _reply(message, metrics)
+    reply.content["arrays"] = layout.unpack(total.mean() if cohort else start)
+    if len(cohort) > 1 and message.content["config"]["weighted"]:
+        # The consensus distance needs the plain mean, which is then not the one in `arrays`.
+        reply.content["observed"] = ConfigRecord({"mean": moments.mean.tobytes()})
+    return reply
+
+
+def _trained(
+    message: Message,
+    leaves: Sequence[int],
+    model_of: Callable[[int], Vector],
+    metrics: MetricRecord,
+) -> Iterator[tuple[Vector, float]]:
+    """Each leaf's trained model and weight. Their number and summed loss go into `metrics`."""
+    config, sgd = message.content.config_records["config"], _workload(message).sgd
+    round_number, losses = int(str(config["server-round"])), 0.0
+    for leaf in sgd.train(leaves, model_of, round_number):
+        if not isfinite(leaf.loss):
+            raise RunError(
+                f"Training diverged in round {round_number}: the model of leaf {leaf.leaf} is no "
+                f"longer finite. Lower lr from {sgd.lr:g}."
+            )
+        losses += leaf.loss
+        yield leaf.model, float(len(sgd.shards[leaf.leaf]) if config["weighted"] else 1)
+    metrics.update({"leaves": len(leaves), "loss-sum": losses})
+
+
+def _pull(ticket: Ticket) -> tuple[Network, Callable[[int], Vector]]:
+    """The relays, and the model of the errand at each place."""
+    if (network := ticket.address.connect()) is None:
+        raise SettingError(
+            "The built-in ClientApp cannot reach the relays. It runs on Flower's simulation "
+            "engine with relay_actors above 0, or through `tgl run`. In a deployment, use a "
+            "ClientApp of your own."
+        )
+    stored = network.fetch(keys_of(errand.recipe for errand in ticket.errands))
+    return network, lambda place: blend(ticket.errands[place].recipe, stored)
+
+
+def _carried(message: Message) -> tuple[Layout, Vector]:
+    arrays = message.content.array_records["arrays"]
+    layout = Layout.of(arrays)
+    return layout, layout.pack(arrays)
+
+
+def _workload(message: Message) -> Workload:
+    return Workload.build(str(message.content["config"]["workload"]))
+
+
+def _cohort(workload: Workload, context: Context) -> range:
+    if not {"partition-id", "num-partitions"} <= context.node_config.keys():
+        raise SettingError("The built-in ClientApp needs partition-id and num-partitions.")
+    node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
+    leaves = len(workload.sgd.shards)
+    return range(leaves * node // nodes, leaves * (node + 1) // nodes)
+
+
+def _reply(message: Message, metrics: MetricRecord) -> Message:
+    return Message(RecordDict({"metrics": metrics}), reply_to=message)

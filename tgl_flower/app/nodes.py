@@ -1,0 +1,60 @@
+"""The server's side of talking to the built-in ClientApp's nodes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+
+from tgl_flower.errors import RunError
+from tgl_flower.strategy.hosting import wait_for_engine
+from tgl_flower.strategy.membership import settled_nodes
+
+_REPLY_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A grid's nodes in `partition-id` order, and the leaves that each hosts."""
+
+    grid: Grid
+    cohorts: dict[int, range]
+
+    @classmethod
+    def find(cls, grid: Grid, config: ConfigRecord) -> Self:
+        """Have every node load its data and introduce itself."""
+        wait_for_engine(grid)
+        expected = 1
+        while True:
+            nodes = cls(grid, dict.fromkeys(settled_nodes(grid, expected), range(0)))
+            content = RecordDict({"config": config})
+            replies = nodes.ask(Message(content, n, MessageType.QUERY) for n in nodes.cohorts)
+            answers = {reply.metadata.src_node_id: metrics_of(reply) for reply in replies}
+            expected = metrics_of(replies[0])["num-partitions"]
+            if len(answers) >= expected:
+                break
+        in_order = sorted(answers.items(), key=lambda item: item[1]["partition-id"])
+        return cls(grid, {n: range(a["first"], a["first"] + a["count"]) for n, a in in_order})
+
+    def ask(self, messages: Iterable[Message]) -> list[Message]:
+        """Every reply, in node order, so that sums over them repeat bit for bit.
+
+        Any failure stops the run. An experiment that silently lost a cohort would be another one.
+        """
+        messages = list(messages)
+        asked = {message.metadata.dst_node_id for message in messages}
+        replies = list(self.grid.send_and_receive(messages, timeout=_REPLY_SECONDS))
+        place = {node: index for index, node in enumerate(self.cohorts)}
+        replies.sort(key=lambda reply: place.get(reply.metadata.src_node_id, -1))
+        for reply in replies:
+            if reply.has_error():
+                raise RunError(str(reply.error.reason))
+        if len(replies) < len(asked):
+            raise RunError(f"{len(asked) - len(replies)} nodes gave no reply within a day.")
+        return replies
+
+
+def metrics_of(reply: Message) -> dict[str, Any]:
+    """The numbers in a reply of the built-in ClientApp."""
+    return dict(reply.content.metric_records["metrics"])

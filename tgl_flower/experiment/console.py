@@ -1,0 +1,73 @@
+"""What a run shows: a heading, its progress, and the table at the end."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import track
+from rich.table import Table
+
+from tgl_flower.app.server import Round
+from tgl_flower.app.settings import Settings
+from tgl_flower.experiment.run_folder import Summary
+
+_QUIET_SECONDS = 10
+
+
+class Display:
+    """Prints to standard output, which `flwr run --stream` passes on."""
+
+    def __init__(self) -> None:
+        # Users' paths and names stay text, and a path is never broken across lines.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if not self._console.is_terminal:
+            self._console.width = 200
+
+    def say(self, text: str) -> None:
+        """Print a line."""
+        self._console.print(text)
+
+    def heading(self, settings: Settings) -> None:
+        """Say what is about to run."""
+        task, protocol = settings.task, settings.protocol
+        given = [f"{k}={v}" for k, v in protocol.keywords().items() if v or "budget" in k]
+        name = f"{protocol.name} ({', '.join(given)})" if given else protocol.name
+        self.say(
+            f"\n{name} on {task.name}: {settings.num_leaves} leaves, {task.model}, "
+            f"{task.partition} split, seed {settings.seed}"
+        )
+
+    def progress(self, rounds: Iterable[Round], total: int) -> Iterator[Round]:
+        """Pass the rounds on, with a bar on a terminal, and a line now and then anywhere."""
+        if self._console.is_terminal:
+            rounds = track(rounds, "Training", total, console=self._console, transient=True)
+        shown = time.monotonic()
+        for done in rounds:
+            yield done
+            if done.accuracy or done.number == 1 or time.monotonic() - shown > _QUIET_SECONDS:
+                shown = time.monotonic()
+                accuracy = f"  accuracy {done.accuracy['mean']:.1%}" if done.accuracy else ""
+                self.say(
+                    f"  round {done.number:>{len(str(total))}}/{total}  loss {done.train_loss:.3f}"
+                    f"  consensus distance {done.mixing.cd_before:.1e} -> "
+                    f"{done.mixing.cd_after:.1e}{accuracy}"
+                )
+
+    def table(self, summaries: Mapping[str, Summary]) -> None:
+        """The runs side by side."""
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        table.add_column("Run", overflow="fold")
+        for name in ("Accuracy\nmean", "\nworst", "\nbest", "Edges\na round", "\nSent", "\nTime"):
+            table.add_column(name, justify="right", no_wrap=True)
+        for name, run in summaries.items():
+            if run.status != "finished" or run.accuracy is None:
+                table.add_row(name, run.status)
+                continue
+            accuracy = (f"{run.accuracy[key]:.1%}" for key in ("mean", "min", "max"))
+            cost = f"{run.edges_per_round:,.0f}", decimal(run.bytes_sent), f"{run.seconds:.1f} s"
+            table.add_row(name, *accuracy, *cost)
+        self.say("")
+        self._console.print(table, soft_wrap=False)
+        self.say("")
