@@ -7,6 +7,7 @@ The default is LeNet on MNIST with 100 leaves. Any `tgl run` setting changes it.
 
 import argparse
 import json
+import logging
 import subprocess
 import sys
 from itertools import islice
@@ -51,6 +52,7 @@ def main() -> None:
     parser.add_argument("--doors", default="local,ray,flwr")
     arguments, given = parser.parse_known_args()
     overrides = [*DEFAULTS, *given]
+    logging.getLogger("flwr").setLevel(logging.WARNING)
     settings = prepare(jobs_from_overrides(overrides, sweep=False)[0].settings())
     workload = Workload.build(Workload.describe(settings))
 

@@ -1,5 +1,6 @@
 """The server's side of talking to the built-in ClientApp's nodes."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,10 +9,11 @@ from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from tgl_flower.errors import RunError
+from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.strategy.membership import settled_nodes
 
-_REPLY_SECONDS = 24 * 3600
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,16 +44,24 @@ class Nodes:
 
         Any failure stops the run. An experiment that silently lost a cohort would be another one.
         """
-        messages = list(messages)
-        asked = {message.metadata.dst_node_id for message in messages}
-        replies = list(self.grid.send_and_receive(messages, timeout=_REPLY_SECONDS))
+        replies = self._exchange(messages)
         place = {node: index for index, node in enumerate(self.cohorts)}
         replies.sort(key=lambda reply: place.get(reply.metadata.src_node_id, -1))
         for reply in replies:
             if reply.has_error():
                 raise RunError(str(reply.error.reason))
-        if len(replies) < len(asked):
-            raise RunError(f"{len(asked) - len(replies)} nodes gave no reply within a day.")
+        return replies
+
+    def _exchange(self, messages: Iterable[Message]) -> list[Message]:
+        if not is_simulation(self.grid):
+            return list(self.grid.send_and_receive(messages))
+        # Flower's own send_and_receive looks only every 0.1 s, which is most of a small round.
+        waiting, replies = set(self.grid.push_messages(messages)), []
+        while waiting:
+            time.sleep(_POLL_SECONDS)
+            for reply in self.grid.pull_messages(waiting):
+                waiting.remove(reply.metadata.reply_to_message_id)
+                replies.append(reply)
         return replies
 
 

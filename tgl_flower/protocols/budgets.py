@@ -35,7 +35,7 @@ class Budgets:
         pull = self.pull_budget or 1
         training = min(num_leaves, num_training or num_leaves)
         if relays is None:
-            wanted = ceil(2 * training / push) if push else round(2 * sqrt(training))
+            wanted = max(round(2 * sqrt(training)), ceil(training / push) if push else 1)
             relays = max(min(wanted, training), (gossip or 0) + 1, pull)
         if push is None:
             # A leaf is missed by every relay with probability (1 - b_lr / n) ** n_r.

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 
 def _linear(layer: nn.Linear, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+    # This way round, the weight's gradient comes out in the weight's own memory order.
+    return torch.baddbmm(bias.unsqueeze(2), weight, x.mT).mT
 
 
 def _conv(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
