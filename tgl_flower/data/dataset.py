@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from tgl_flower.data.images import Split, read_images
+from tgl_flower.data.images import Split, read_digits, read_images
 from tgl_flower.training.examples import Examples
 
 
@@ -27,7 +27,7 @@ class Dataset:
 @lru_cache(maxsize=2)
 def load_dataset(source: str | None, label: str = "label") -> Dataset:
     """The images of a Hub id or a local folder, or scikit-learn's digits for None."""
-    train, test = _digits() if source is None else read_images(source, label)
+    train, test = read_digits() if source is None else read_images(source, label)
     counts = torch.bincount(torch.from_numpy(train.pixels).flatten()).numpy()
     mean = float(np.average(np.arange(len(counts)), weights=counts))
     std = float(np.sqrt(np.average((np.arange(len(counts)) - mean) ** 2, weights=counts))) or 1.0
@@ -37,13 +37,3 @@ def load_dataset(source: str | None, label: str = "label") -> Dataset:
 
     num_classes = int(max(train.labels.max(), test.labels.max())) + 1
     return Dataset(examples(train), examples(test), num_classes)
-
-
-def _digits() -> tuple[Split, Split]:
-    """The UCI 8x8 digits (Alpaydin and Kaynak), split 1,437 to 360 alike for every seed."""
-    from sklearn.datasets import load_digits
-
-    pixels, labels = load_digits(return_X_y=True)
-    pixels, labels = pixels.astype(np.uint8).reshape(-1, 1, 8, 8), labels.astype(np.int64)
-    test, train = np.split(np.random.default_rng(0).permutation(len(labels)), [360])
-    return Split(pixels[train], labels[train]), Split(pixels[test], labels[test])

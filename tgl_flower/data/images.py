@@ -1,4 +1,4 @@
-"""Labelled images from Hugging Face `datasets`, decoded once and kept beside its cache."""
+"""Labelled images as arrays. Those of Hugging Face `datasets` are decoded once, into its cache."""
 
 import os
 from pathlib import Path
@@ -15,6 +15,16 @@ class Split(NamedTuple):
 
     pixels: NDArray[np.uint8]
     labels: NDArray[np.int64]
+
+
+def read_digits() -> tuple[Split, Split]:
+    """The UCI 8x8 digits (Alpaydin and Kaynak), split 1,437 to 360 alike for every seed."""
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
+    pixels, labels = pixels.astype(np.uint8).reshape(-1, 1, 8, 8), labels.astype(np.int64)
+    test, train = np.split(np.random.default_rng(0).permutation(len(labels)), [360])
+    return Split(pixels[train], labels[train]), Split(pixels[test], labels[test])
 
 
 def read_images(source: str, label: str) -> tuple[Split, Split]:

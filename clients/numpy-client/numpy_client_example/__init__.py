@@ -1,0 +1,1 @@
+"""An untouched NumPyClient under TGL."""

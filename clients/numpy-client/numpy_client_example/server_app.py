@@ -1,0 +1,18 @@
+import numpy as np
+from flwr.app import ArrayRecord, Context
+from flwr.serverapp import Grid, ServerApp
+
+from tgl_flower.strategy import TGL
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    num_rounds = int(context.run_config["num-rounds"])
+    strategy = TGL(numpy_client=True)
+    result = strategy.start(
+        grid=grid, initial_arrays=ArrayRecord([np.zeros((64, 10))]), num_rounds=num_rounds
+    )
+    scores = result.evaluate_metrics_clientapp[num_rounds]
+    print(f"Accuracy: mean {scores['accuracy']:.1%}, worst leaf {scores['accuracy-min']:.1%}")

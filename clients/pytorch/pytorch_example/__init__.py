@@ -1,0 +1,1 @@
+"""An untouched PyTorch ClientApp, BatchNorm included, under TGL."""

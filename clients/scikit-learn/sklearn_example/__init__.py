@@ -1,0 +1,1 @@
+"""An untouched scikit-learn ClientApp under TGL."""

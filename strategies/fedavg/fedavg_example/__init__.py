@@ -1,0 +1,1 @@
+"""Flower's FedAvg on the same leaves, to compare with."""

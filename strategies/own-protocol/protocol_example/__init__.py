@@ -1,0 +1,1 @@
+"""A protocol of your own: leaves average in random pairs."""

@@ -1,0 +1,1 @@
+"""Median relays, where every tenth leaf is hostile."""

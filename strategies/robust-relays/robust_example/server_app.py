@@ -1,0 +1,17 @@
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedMedian
+
+from tgl_flower.app import demo
+from tgl_flower.strategy import TGL
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    num_rounds = int(context.run_config["num-rounds"])
+    strategy = TGL(relay_strategy=FedMedian())  # TGL() fails on these leaves
+    result = strategy.start(grid=grid, initial_arrays=demo.initial_arrays(), num_rounds=num_rounds)
+    scores = result.evaluate_metrics_clientapp[num_rounds]
+    print(f"Accuracy: mean {scores['accuracy']:.1%}, worst leaf {scores['accuracy-min']:.1%}")

@@ -1,0 +1,1 @@
+"""Tiered Gossip Learning, with its budgets chosen from the number of nodes."""

@@ -1,0 +1,114 @@
+"""The strategy under `flwr run`: the example apps, the simulation engine, and a deployment."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.conftest import ROOT
+from tests.strategy.apps import expected_models
+from tgl_flower.experiment.launcher import flwr_run, free_port, private_superlink, stream_run
+from tgl_flower.protocols import Tiered
+
+pytestmark = pytest.mark.ray
+
+EXAMPLES = sorted(
+    path.parent
+    for side in ("strategies", "clients")
+    for path in ROOT.glob(f"{side}/*/pyproject.toml")
+)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_an_example_learns_after_being_copied_out(example, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(shutil.copytree(example, tmp_path / "copy"))
+    completed = flwr_run([".", "--federation-config", "num-supernodes=20"])
+    log = "".join(capfd.readouterr())
+    assert completed, log
+    assert not re.search("ERROR|Traceback|leaves out|did not evaluate", log)
+    assert float(re.search(r"Accuracy: mean ([\d.]+)%", log)[1]) > 80
+
+
+PROJECT = """
+[project]
+name = "stepping"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "tests"
+[tool.flwr.app.components]
+serverapp = "stepping:server"
+clientapp = "stepping:client"
+"""
+
+APP = """
+import json, pathlib, sys
+from flwr.serverapp import ServerApp
+from tests.strategy.apps import models_of, start_arrays, stepping_app
+from tgl_flower.strategy import TGL, relay_mod
+
+client = stepping_app([relay_mod])
+server = ServerApp()
+
+@server.main()
+def main(grid, context):
+    seen = {{"carried": []}}
+
+    def note_training(contents, key):
+        seen["carried"].append(any(content.array_records for content in contents))
+
+    def note_evaluation(contents, key):
+        seen["order"] = [content["metrics"][key] - 1 for content in contents]
+        ray = sys.modules.get("ray")
+        seen["actors"] = len(ray.util.list_named_actors()) if ray else 0
+
+    strategy = TGL(
+        num_relays=3, push_budget=2, gossip_budget=1, pull_budget=2, **{keywords},
+        train_metrics_aggr_fn=note_training, evaluate_metrics_aggr_fn=note_evaluation,
+    )
+    strategy.start(grid, start_arrays(), 2)
+    seen["models"] = models_of(strategy).tolist()
+    pathlib.Path({result!r}).write_text(json.dumps(seen))
+"""
+
+
+def stepping_project(folder, monkeypatch, **keywords):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    result = folder / "result.txt"
+    (folder / "pyproject.toml").write_text(PROJECT)
+    (folder / "stepping.py").write_text(APP.format(keywords=keywords, result=str(result)))
+    return lambda: json.loads(result.read_text())
+
+
+def test_in_a_simulation_leaves_follow_partition_ids_and_push_to_actors(tmp_path, monkeypatch):
+    result = stepping_project(tmp_path, monkeypatch)
+    assert flwr_run([".", "--federation-config", "num-supernodes=300"])
+    seen = result()
+    assert seen["order"] == list(range(300))
+    assert (seen["actors"], seen["carried"]) == (2, [False, False])
+    assert np.allclose(seen["models"], expected_models(Tiered(3, 2, 1, 2), 300, 2))
+
+
+def test_a_superlink_and_four_supernodes(tmp_path, monkeypatch):
+    result = stepping_project(tmp_path, monkeypatch, min_available_nodes=4)
+    with private_superlink() as address:
+        supernodes = [
+            subprocess.Popen(
+                [
+                    *("flower-supernode", "--insecure", "--superlink", address),
+                    *("--host", "127.0.0.1", "--port", str(free_port())),
+                    *("--node-config", f"partition-id={partition}"),
+                ]
+            )
+            for partition in range(4)
+        ]
+        assert stream_run(["."])
+    for supernode in supernodes:
+        supernode.wait()
+    seen = result()
+    assert sorted(seen["order"]) == [0, 1, 2, 3]
+    assert (seen["actors"], seen["carried"]) == (0, [True, True])
+    assert np.allclose(seen["models"], expected_models(Tiered(3, 2, 1, 2), seen["order"], 2))
