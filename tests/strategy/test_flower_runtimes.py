@@ -4,14 +4,20 @@ import json
 import re
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
+from flwr.app import ConfigRecord
+from flwr.serverapp import ServerApp
+from flwr.simulation import run_simulation
 
 from tests.conftest import ROOT
-from tests.strategy.apps import expected_models
+from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app, target
+from tgl_flower.errors import RunError
 from tgl_flower.experiment.launcher import flwr_run, free_port, private_superlink, stream_run
 from tgl_flower.protocols import Tiered
+from tgl_flower.strategy import TGL
 
 pytestmark = pytest.mark.ray
 
@@ -112,3 +118,52 @@ def test_a_superlink_and_four_supernodes(tmp_path, monkeypatch):
     assert sorted(seen["order"]) == [0, 1, 2, 3]
     assert (seen["actors"], seen["carried"]) == (0, [True, True])
     assert np.allclose(seen["models"], expected_models(Tiered(3, 2, 1, 2), seen["order"], 2))
+
+
+def simulate(client_app, nodes, main):
+    server_app, results = ServerApp(), []
+    server_app.main()(lambda grid, context: results.append(main(grid)))
+    resources = {"num_cpus": 1, "num_gpus": 0}
+    backend = {"client_resources": resources, "init_args": {"num_cpus": 3, "address": "local"}}
+    run_simulation(server_app, client_app, nodes, backend_config=backend)
+    return results[0]
+
+
+class NotLeafOne(TGL):
+    def aggregate_train(self, server_round, replies):
+        kept = [r for r in replies if r.has_content() and r.content["metrics"]["leaf"] != 1]
+        return super().aggregate_train(server_round, kept)
+
+
+def test_the_simulation_engine_with_failing_slow_and_filtered_leaves(mods, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+    def trouble(message, context, call_next):
+        leaf, config = context.node_config["partition-id"], message.content["config"]
+        if config.get("trouble") and leaf == 0:
+            raise OSError("the disk is on fire")
+        if config.get("trouble") and leaf == 2:
+            time.sleep(6)
+        return call_next(message, context)
+
+    def main(grid):
+        clean = TGL(num_relays=6, push_budget=20, pull_budget=2)
+        clean.start(grid, start_arrays(), 2)
+        assert np.allclose(models_of(clean), expected_models(clean.protocol, 60, 2))
+
+        def one_relay(kind, left_out, **options):
+            strategy = kind(num_relays=1, push_budget=60, fraction_evaluate=0)
+            result = strategy.start(grid, start_arrays(), 1, **options)
+            mean = np.mean([target(leaf) for leaf in range(60) if leaf not in left_out], axis=0)
+            assert np.allclose(models_of(strategy), mean / 2)
+            assert result.train_metrics_clientapp[1]["tgl-leaves-left-out"] == len(left_out)
+
+        if mods:
+            with pytest.raises(RunError, match="Remove relay_mod to filter"):
+                one_relay(NotLeafOne, {1})
+        else:
+            one_relay(NotLeafOne, {1})
+        one_relay(TGL, {0, 2}, timeout=4, train_config=ConfigRecord({"trouble": True}))
+        return "checked"
+
+    assert simulate(stepping_app([*mods, trouble]), 60, main) == "checked"

@@ -18,6 +18,7 @@ from tgl_flower.app.ray_grid import RayGrid
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.protocols import Tiered
 from tgl_flower.strategy import TGL, relay_mod
+from tgl_flower.strategy.ray_private import free_now
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray_up")]
 
@@ -148,3 +149,14 @@ def test_relays_with_a_gpu_fraction_use_the_gpu_or_say_that_there_is_none(ray_up
     strategy.start(grid, start_arrays(), 3, evaluate_fn=look)
     assert all(free)
     assert np.allclose(models_of(strategy), expected_models(BUDGETS, 8, 3))
+
+
+def test_freed_objects_leave_the_object_store_and_stay_readable_while_held(ray_up):
+    parcel = ray_up.put(np.arange(1_000_000))
+    held = ray_up.get(parcel)
+    free_now([parcel])
+    others = [ray_up.put(np.zeros(1_000_000, np.int64)) for _ in range(3)]
+    assert (held == np.arange(1_000_000)).all()
+    del held, others
+    with pytest.raises(ray_up.exceptions.ObjectLostError):
+        ray_up.get(parcel, timeout=20)

@@ -116,7 +116,7 @@ def _pull(ticket: Ticket) -> tuple[Network, Callable[[int], Vector]]:
             "engine with relay_actors above 0, or through `tgl run`. In a deployment, use a "
             "ClientApp of your own."
         )
-    stored = network.fetch(keys_of(errand.recipe for errand in ticket.errands))
+    stored = network.pull(keys_of(errand.recipe for errand in ticket.errands))
     return network, lambda place: blend(ticket.errands[place].recipe, stored)
 
 

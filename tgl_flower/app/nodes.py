@@ -1,6 +1,5 @@
 """The server's side of talking to the built-in ClientApp's nodes."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,8 +11,7 @@ from tgl_flower.errors import RunError
 from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.strategy.membership import settled_nodes
-
-_POLL_SECONDS = 0.01
+from tgl_flower.strategy.prompt_grid import Dispatch
 
 
 @dataclass(frozen=True)
@@ -53,16 +51,9 @@ class Nodes:
         return replies
 
     def _exchange(self, messages: Iterable[Message]) -> list[Message]:
-        if not is_simulation(self.grid):
-            return list(self.grid.send_and_receive(messages))
-        # Flower's own send_and_receive looks only every 0.1 s, which is most of a small round.
-        waiting, replies = set(self.grid.push_messages(messages)), []
-        while waiting:
-            time.sleep(_POLL_SECONDS)
-            for reply in self.grid.pull_messages(waiting):
-                waiting.remove(reply.metadata.reply_to_message_id)
-                replies.append(reply)
-        return replies
+        if is_simulation(self.grid):
+            return list(Dispatch(self.grid).replies(messages))
+        return list(self.grid.send_and_receive(messages))
 
 
 def metrics_of(reply: Message) -> dict[str, Any]:

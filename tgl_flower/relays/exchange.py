@@ -1,6 +1,6 @@
 """Carries out round plans on a network of relay hosts, without handling their models."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -81,25 +81,29 @@ class Exchange:
         if measure:
             idle = (recipe for leaf, recipe in enumerate(self.leaves) if leaf not in self._heard)
             cd_before, _ = self._survey(idle, with_trained=True)
-        for hop in plan.gossip:
-            self._holdings = self._gossip(hop)
+        hops = [self._plan_hop(hop) for hop in plan.gossip]
         for leaf, recipe, _ in self._receivers(plan.pull):
             self.leaves[leaf] = recipe  # a leaf that hears nothing keeps the one it has
-        self.network.call_all("retain", keys_of(set(self.leaves)))
+        lasting = keys_of(set(self.leaves))
+        for hop in hops:
+            work: dict[int, dict[Key, Recipe]] = {h: {} for h in range(self.network.num_hosts)}
+            for recipe, key in hop.items():
+                work[self.network.host_of(key.relay)][key] = recipe
+            needed = lasting | keys_of(hop)
+            self.network.call("gossip", {host: (its, needed) for host, its in work.items()})
+        self.network.call_all("retain", lasting)
         cd_after, mean = self._survey(self.leaves, with_trained=False)
         return Mixed(mean, cd_before, cd_after)
 
-    def _gossip(self, hop: csr_array) -> _Holdings:
+    def _plan_hop(self, hop: csr_array) -> dict[Recipe, Key]:
+        """The models that a hop makes. Relays that hear the same senders share one."""
         self.version += 1
-        holdings: _Holdings = {}
-        keys: dict[Recipe, Key] = {}  # relays that hear the same senders share one model
-        for relay, recipe, weight in self._receivers(hop):
-            holdings[relay] = keys.setdefault(recipe, Key(self.version, relay)), weight
-        work: dict[int, dict[Key, Recipe]] = defaultdict(dict)
-        for recipe, key in keys.items():
-            work[self.network.host_of(key.relay)][key] = recipe
-        self.network.call("gossip", {host: (recipes,) for host, recipes in work.items()})
-        return holdings
+        made: dict[Recipe, Key] = {}
+        self._holdings = {
+            relay: (made.setdefault(recipe, Key(self.version, relay)), weight)
+            for relay, recipe, weight in self._receivers(hop)
+        }
+        return made
 
     def _receivers(self, stage: csr_array) -> Iterable[tuple[int, Recipe, float]]:
         """Each receiver that hears anything, with the recipe and the weight of what it hears."""

@@ -64,8 +64,9 @@ class RelayHost:
         self._trained = inbox.moments
         return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves
 
-    def gossip(self, recipes: Mapping[Key, Recipe]) -> None:
-        """Make one hop's models, from this host's and its peers'."""
+    def gossip(self, recipes: Mapping[Key, Recipe], needed: set[Key]) -> None:
+        """Make one hop's models from this host's and its peers', in the room of unneeded ones."""
+        self.retain(needed)
         models = self._gather(recipes.values())
         for key, recipe in recipes.items():
             if self._rule is None:

@@ -41,6 +41,10 @@ class Network(ABC):
         found = self.call("fetch", {host: (its_keys,) for host, its_keys in wanted.items()})
         return {key: model for models in found for key, model in models.items()}
 
+    def pull(self, keys: set[Key]) -> dict[Key, Vector]:
+        """`fetch`, for a node's leaves."""
+        return self.fetch(keys)
+
     def deliver(self, version: int, sender: int, relays: Iterable[int], outbox: Outbox) -> None:
         """Push an outbox. Every host of `relays` hears, even of nothing, so that none waits."""
         sums: dict[int, list[Any]] = {self.host_of(relay): [] for relay in relays}

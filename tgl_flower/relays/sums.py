@@ -22,9 +22,14 @@ class WeightedSum:
         if self.total is None:
             self.total, self.scale = model, scale
             return
+        ratio = scale / self.scale  # usually 1, which saves a pass over the model
         if self._borrowed:
-            self.total, self.scale, self._borrowed = self.total * self.scale, 1.0, False
-        add_scaled(self.total, model, scale)
+            self.total, self._borrowed = (
+                self.total + (model if ratio == 1 else model * ratio),
+                False,
+            )
+        else:
+            add_scaled(self.total, model, ratio)
 
     def mean(self) -> Vector:
         """The sum divided by the weight that arrived. Nothing may be added afterwards."""

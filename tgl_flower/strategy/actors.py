@@ -13,8 +13,10 @@ from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Rule
 from tgl_flower.relays.recipes import Key
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.strategy.ray_private import free_now
 
 _START_SECONDS = 120
+_CACHE_BYTES = 64_000_000
 
 
 class RelayActor(RelayHost):
@@ -40,6 +42,7 @@ class RayNetwork(Network):
         super().__init__(num_hosts)
         self._name = name
         self._actors: dict[int, Any] = {}
+        self._fetched: dict[Key, Vector] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RayNetwork, (self._name, self.num_hosts)
@@ -64,8 +67,29 @@ class RayNetwork(Network):
             raise
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        calls = [getattr(self.actor(h), method).remote(*args) for h, args in arguments.items()]
-        return _wait(calls)
+        # Pushes and fetches carry the models. A push is put by hand so that it can be freed too.
+        parcels = (
+            {h: ray.put(push) for h, (push,) in arguments.items()} if method == "receive" else {}
+        )
+        calls = [
+            getattr(self.actor(host), method).remote(*([parcels[host]] if parcels else args))
+            for host, args in arguments.items()
+        ]
+        results = _wait(calls)
+        if calls and method in {"receive", "fetch"}:
+            free_now([*parcels.values()] or calls)
+        return results
+
+    def pull(self, keys: set[Key]) -> dict[Key, Vector]:
+        """Stored models never change, so a worker's next leaves reuse the last ones fetched."""
+        known = {key: self._fetched[key] for key in keys & self._fetched.keys()}
+        new = self.fetch(keys - known.keys())
+        if new:
+            current = {key.version for key in keys}
+            kept = {key: model for key, model in self._fetched.items() if key.version in current}
+            if sum(model.nbytes for model in (kept | new).values()) <= _CACHE_BYTES:
+                self._fetched = kept | new
+        return known | new
 
     def actor(self, host: int) -> Any:
         """A host's actor. Raises ValueError if this Ray has none of that name."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from logging import getLogger
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
@@ -12,14 +12,17 @@ from tgl_flower.errors import RunError, SettingError, require_count, require_fra
 from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.exchange import Errand
+from tgl_flower.strategy.collector import Conventions
+from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import Hosting, wait_for_engine
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.membership import settled_nodes
+from tgl_flower.strategy.prompt_grid import PromptGrid
 from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of
 from tgl_flower.strategy.rule import require_relay_strategy
 from tgl_flower.strategy.scores import spread_of_replies, weighed
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
-from tgl_flower.strategy.session import Cohorts, Conventions, Session
+from tgl_flower.strategy.session import Cohorts, Session
 
 log = getLogger("flwr")
 
@@ -92,7 +95,12 @@ class Gossip(FedAvg):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
         """Run the rounds, as `FedAvg.start` does, and end the relays."""
-        self.open(grid, initial_arrays)
+        session = self.open(grid, initial_arrays)
+        if is_simulation(grid):
+            # The user's own aggregation code may want to see the arrays in the replies.
+            stock = getattr(self.aggregate_train, "__func__", None) is Gossip.aggregate_train
+            stock &= self.train_metrics_aggr_fn is FedAvg().train_metrics_aggr_fn
+            grid = cast(Grid, PromptGrid(grid, session, take_early=stock))
         try:
             arguments = num_rounds, timeout, train_config, evaluate_config, evaluate_fn
             result = super().start(grid, initial_arrays, *arguments)
@@ -168,10 +176,10 @@ class Gossip(FedAvg):
         if self._session is None or self._open_round is None:
             return None, None
         (plan, grid), self._open_round = self._open_round, None
-        pushes = self._session.end_pushes(replies, grid)
+        pushes, heard = self._session.end_pushes(replies, grid)
         for node, problem in pushes.problems.items():
             log.warning("Round %d leaves out %s: %s", server_round, self._name(node), problem)
-        if not pushes.heard and pushes.problems:
+        if not heard and pushes.problems:
             node, problem = next(iter(pushes.problems.items()))
             hint = " For a NumPyClient, pass numpy_client=True." if "fitins." in problem else ""
             raise RunError(
@@ -181,7 +189,7 @@ class Gossip(FedAvg):
         arrays, measures = self._session.mix(plan)
         metrics = self._aggregate(self.train_metrics_aggr_fn, pushes.contents)
         metrics.update(measures)
-        metrics["tgl-leaves-trained"] = len(pushes.heard)
+        metrics["tgl-leaves-trained"] = len(heard)
         metrics["tgl-leaves-left-out"] = len(pushes.problems)
         return arrays, metrics
 

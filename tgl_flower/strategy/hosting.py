@@ -79,7 +79,7 @@ def _ray_is_up() -> bool:
     return bool(is_initialized and is_initialized())
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=2)
 def _find_actors(address: Address) -> Network | None:
     from tgl_flower.strategy.actors import RayNetwork
 

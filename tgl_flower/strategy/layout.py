@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from math import prod
 from typing import Any, Self
 
@@ -98,8 +99,12 @@ class Layout:
 
 
 def _numbers(array: Array) -> NDArray[Any] | None:
+    """A read-only view of an array's numbers. `Array.numpy()` would copy them."""
+    header = BytesIO(array.data)
     try:
-        values = array.numpy()
-    except (TypeError, ValueError, EOFError):
+        np.lib.format.read_magic(header)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
+        values = np.frombuffer(array.data, dtype, prod(shape), header.tell())
+    except ValueError:
         return None
-    return values if values.dtype.kind in "fiub" else None
+    return values.reshape(shape, order="F" if fortran else "C") if dtype.kind in "fiub" else None

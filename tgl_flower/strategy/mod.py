@@ -35,7 +35,7 @@ def relay_mod(message: Message, context: Context, call_next: ClientAppCallable) 
 
     [errand] = ticket.errands
     if ticket.arrays_key not in message.content:
-        stored = network.fetch(keys_of([errand.recipe]))
+        stored = network.pull(keys_of([errand.recipe]))
         arrays = ticket.layout.unpack(blend(errand.recipe, stored))
         message.content = RecordDict({ticket.arrays_key: arrays, **message.content})
     if message.metadata.message_type != MessageType.TRAIN:
