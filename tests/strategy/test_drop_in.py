@@ -19,6 +19,10 @@ from tgl_flower.protocols import EpidemicLocal, RoundPlan, Tiered
 from tgl_flower.strategy import TGL, Gossip, relay_mod
 
 
+def carries_a_model(content):
+    return any(type(record) is ArrayRecord for record in content.values())
+
+
 class Ring:
     def plan(self, num_leaves, round_number, rng):
         itself = np.eye(num_leaves)
@@ -50,7 +54,7 @@ def test_relay_mod_changes_no_bit_and_takes_the_models_out_of_the_messages(key):
         def watched(messages, timeout):
             messages = list(messages)
             replies = exchange(messages)
-            carried.append(any(m.content.array_records for m in [*messages, *replies]))
+            carried.append(any(map(carries_a_model, (m.content for m in [*messages, *replies]))))
             return replies
 
         grid.send_and_receive = watched
@@ -276,6 +280,64 @@ def test_a_subclass_may_filter_replies_unless_the_models_are_already_pushed():
     assert np.allclose(naive.flat_record(result.arrays), (target(0) + target(2)) / 4)
     with pytest.raises(RunError, match="Remove relay_mod to filter"):
         strategy.start(LocalGrid(stepping_app([relay_mod]), 4), start_arrays(), 1)
+
+
+def scale_arrays(content):
+    for key, record in content.array_records.items():
+        content[key] = ArrayRecord([0 * array for array in record.to_numpy_ndarrays()])
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (scale_arrays, 0 * target(0)),
+        (lambda content: content.update(arrays=start_arrays()), 0 * target(0)),
+        (
+            lambda content: content["metrics"].update({"num-examples": 5}),
+            (target(0) + target(1)) / 4,
+        ),
+    ],
+)
+def test_a_subclasss_edit_to_the_replies_counts_or_is_refused(edit, expected):
+    class Editing(TGL):
+        def aggregate_train(self, server_round, replies):
+            for reply in replies:
+                edit(reply.content)
+            return super().aggregate_train(server_round, replies)
+
+    strategy = Editing(weighted_by_key="num-examples")
+    result = strategy.start(LocalGrid(stepping_app(), 2), start_arrays(), 1)
+    assert np.allclose(naive.flat_record(result.arrays), expected)
+    with pytest.raises(RunError, match="Remove relay_mod"):
+        strategy.start(LocalGrid(stepping_app([relay_mod]), 2), start_arrays(), 1)
+
+
+def test_a_subclass_that_sends_every_leaf_one_model_is_refused():
+    class OwnMessages(TGL):
+        configure_train = FedAvg.configure_train
+
+    with pytest.raises(RunError, match=r"super\(\).configure_train"):
+        OwnMessages().start(LocalGrid(stepping_app(), 2), start_arrays())
+
+
+def test_the_leaves_can_be_evaluated_again_after_the_run(mods):
+    grid, strategy = LocalGrid(stepping_app(mods), 8), TGL()
+    result = strategy.start(grid, start_arrays(), 2)
+    messages = strategy.configure_evaluate(3, result.arrays, ConfigRecord(), grid)
+    scores = strategy.aggregate_evaluate(3, grid.send_and_receive(messages))
+    assert scores == result.evaluate_metrics_clientapp[2]
+    assert scores["w-min"] < scores["w-max"]
+
+
+@pytest.mark.parametrize(
+    "odd", [{}, {"num-examples": 0, "auc": 0.0}, {"num-examples": [1], "auc": 0}]
+)
+def test_a_metric_is_averaged_over_the_leaves_that_have_it(odd):
+    def report(leaf, content):
+        content["metrics"].update({"auc": 0.9, "list": [1] * leaf} if leaf else odd)
+
+    result = TGL(push_budget=4).start(LocalGrid(stepping_app(edit=report), 4), start_arrays(), 1)
+    assert result.train_metrics_clientapp[1]["auc"] == pytest.approx(0.9)
 
 
 def test_the_four_hooks_may_be_driven_by_hand_and_again(mods):

@@ -1,5 +1,7 @@
 """Bad leaves, hostile leaves, and privacy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord
@@ -55,6 +57,26 @@ def test_a_round_with_no_usable_model_stops_with_the_first_leafs_error(words, mo
     app = stepping_app(mods, lambda leaf, content: FAULTS[words](content))
     with pytest.raises(RunError, match=f"(?s)No leaf gave a usable model.*leaf 0 .*{words}"):
         TGL(push_budget=3, weighted_by_key="num-examples").start(LocalGrid(app, 3), start_arrays())
+
+
+def test_one_broken_leaf_cannot_stop_a_run_that_samples_few():
+    app = stepping_app(edit=lambda leaf, content: leaf or raising(content))
+    result = TGL(fraction_train=0.5, fraction_evaluate=0).start(
+        LocalGrid(app, 4), start_arrays(), 40
+    )
+    assert len(result.train_metrics_clientapp) == 40
+
+
+def test_a_tiny_weight_overflows_nothing(mods):
+    def weigh(leaf, content):
+        content["metrics"]["num-examples"] = 1.0 if leaf else 1e-40
+
+    start, strategy = (
+        ArrayRecord({"w": Array(np.zeros(SIZE, np.float32))}),
+        TGL(weighted_by_key="num-examples"),
+    )
+    result = strategy.start(LocalGrid(stepping_app(mods, weigh), 2), start, 1)
+    assert np.allclose(naive.flat_record(result.arrays), target(1) / 2)
 
 
 def test_a_value_too_large_for_the_models_dtype_counts_as_infinite(mods):
@@ -198,9 +220,26 @@ def test_relays_receive_only_noised_models(pushed, mods):
     assert [model.std() for model in pushed] == pytest.approx([noise] * 4, rel=0.1)
 
 
+def in_a_thread(message, context, call_next):
+    with ThreadPoolExecutor() as threads:
+        return threads.submit(call_next, message, context).result()
+
+
+def around(inner):
+    outer = ClientApp(mods=[LOCAL_DP])
+    outer.train()(inner)
+    return outer
+
+
 @pytest.mark.parametrize(
     "app",
-    [stepping_app([LOCAL_DP, relay_mod]), stepping_app([LOCAL_DP], train_mods=[relay_mod])],
+    [
+        stepping_app([LOCAL_DP, relay_mod]),
+        stepping_app([LOCAL_DP], train_mods=[relay_mod]),
+        stepping_app([relay_mod, LOCAL_DP], train_mods=[relay_mod]),
+        stepping_app([LOCAL_DP, in_a_thread, relay_mod]),
+        around(stepping_app([relay_mod])),
+    ],
 )
 def test_relay_mod_inside_a_privacy_mod_is_refused_before_any_push(app, pushed):
     with pytest.raises(RunError, match="relay_mod must be the first mod"):

@@ -40,7 +40,8 @@ class Budgets:
         if push is None:
             # A leaf is missed by every relay with probability (1 - b_lr / n) ** n_r.
             enough = num_leaves * (1 - (1 - training / num_leaves) ** (1 / relays))
-            push = max(1, min(round(enough), ceil(2 * num_leaves / relays)))
+            push = min(round(enough), ceil(2 * num_leaves / relays))
+            push = max(push, min(2, training))  # so that a round never rests on a single leaf
         return Tiered(relays, push, ceil(log2(relays)) if gossip is None else gossip, pull)
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:

@@ -2,6 +2,8 @@
 
 from tgl_flower.relays.vectors import Vector, add_scaled
 
+_MAX_RATIO = 1e6  # far from where `total` could overflow
+
 
 class WeightedSum:
     """The sum `scale * total`, and the `weight` that went into it.
@@ -23,7 +25,9 @@ class WeightedSum:
             self.total, self.scale = model, scale
             return
         ratio = scale / self.scale  # usually 1, which saves a pass over the model
-        if self._borrowed:
+        if ratio > _MAX_RATIO:
+            self.total, self.scale, self._borrowed = self.total * (1 / ratio) + model, scale, False
+        elif self._borrowed:
             self.total, self._borrowed = (
                 self.total + (model if ratio == 1 else model * ratio),
                 False,

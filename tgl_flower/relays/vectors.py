@@ -21,7 +21,8 @@ def add_scaled(total: Vector, model: Vector, scale: float) -> None:
 
 def squared_norm(vector: Vector) -> float:
     """The sum of squares, added up across blocks in double precision."""
-    return sum(float(vector[block] @ vector[block]) for block in _blocks(vector))
+    with np.errstate(over="ignore", invalid="ignore"):  # infinity says it: the models diverged
+        return sum(float(vector[block] @ vector[block]) for block in _blocks(vector))
 
 
 def _blocks(vector: Vector) -> list[slice]:

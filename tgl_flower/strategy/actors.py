@@ -67,7 +67,7 @@ class RayNetwork(Network):
             raise
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        # Pushes and fetches carry the models. A push is put by hand so that it can be freed too.
+        # Most models travel as results. A push is put by hand, so that it can be freed too.
         parcels = (
             {h: ray.put(push) for h, (push,) in arguments.items()} if method == "receive" else {}
         )
@@ -76,7 +76,7 @@ class RayNetwork(Network):
             for host, args in arguments.items()
         ]
         results = _wait(calls)
-        if calls and method in {"receive", "fetch"}:
+        if calls and method in {"receive", "fetch", "observe", "survey"}:
             free_now([*parcels.values()] or calls)
         return results
 

@@ -8,12 +8,11 @@ from typing import Any
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from tgl_flower.errors import RunError
 from tgl_flower.relays.exchange import Errand
 from tgl_flower.relays.push import Outbox
 from tgl_flower.strategy.layout import Layout, UnusableReply
-from tgl_flower.strategy.mod import RECEIPT
-from tgl_flower.strategy.replies import content_of, model_of
+from tgl_flower.strategy.mod import RECEIPT, PushedArrays, refuse_edits
+from tgl_flower.strategy.replies import content_of, model_of, weight_of
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,11 @@ class Collector:
     def reconcile(self, heard: set[int], grid: Grid) -> None:
         """A leaf whose model reached the relays took part, even if its reply came too late."""
         pushed = [node for node in self.problems if self.sent[node][1].leaf in heard]
+        if any(node in self._replies and self._replies[node].has_content() for node in pushed):
+            refuse_edits()  # relay_mod found this reply usable, so it was changed afterwards
         missing = [self._id_of(node) for node in pushed if node not in self._replies]
         if missing and _any_handed_out(missing, grid):
-            raise RunError(
-                "Some replies were filtered out before aggregate_train, but with relay_mod their "
-                "models have already reached the relays. Remove relay_mod to filter replies, or "
-                "use relay_strategy."
-            )
+            refuse_edits()
         for node in pushed:
             del self.problems[node]
 
@@ -76,7 +73,12 @@ class Collector:
         try:
             content = RecordDict(dict(content_of(reply)))
             receipt = content.pop(RECEIPT, None)
-            if receipt is None and not agreed.built_in:
+            if receipt is not None:
+                pushed = [content.pop(key) for key in content.array_records]
+                reweighed = weight_of(content, agreed.weight_key) != receipt["weight"]
+                if reweighed or [type(record) for record in pushed] != [PushedArrays]:
+                    refuse_edits()
+            elif not agreed.built_in:
                 model, weight = model_of(content, agreed.layout, agreed.weight_key)
                 self.outbox.add(errand.leaf, model, weight, errand.targets)
         except UnusableReply as problem:

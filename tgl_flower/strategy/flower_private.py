@@ -50,17 +50,17 @@ def detached_reply(body: RecordDict | Error, node_id: int = 0, message_id: str =
     return make_message(metadata, content=body)
 
 
-def running_mods() -> tuple[list[Any], list[Any]]:
-    """The mods that the caller is running inside, outermost first, and its ClientApp's own.
+def running_mods() -> tuple[list[Any], list[list[Any]]]:
+    """The mods that the caller is running inside, and the app-wide mods of each ClientApp it is in.
 
     A mod is told only what comes after it, so the ones before it are read off the stack.
     """
-    entered: list[Any] = []
+    entered, apps = [], []
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code is ClientApp.__call__.__code__:
-            return entered, list(frame.f_locals["self"]._mods)
-        if frame.f_code.co_name == "new_ffn":
-            entered.insert(0, frame.f_locals["_mod"])
+            apps.append(list(frame.f_locals["self"]._mods))
+        elif frame.f_code.co_name == "new_ffn":
+            entered.append(frame.f_locals["_mod"])
         frame = frame.f_back
-    return entered, []
+    return entered, apps

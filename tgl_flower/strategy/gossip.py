@@ -20,7 +20,7 @@ from tgl_flower.strategy.membership import settled_nodes
 from tgl_flower.strategy.prompt_grid import PromptGrid
 from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of
 from tgl_flower.strategy.rule import require_relay_strategy
-from tgl_flower.strategy.scores import spread_of_replies, weighed
+from tgl_flower.strategy.scores import spreads, weighed, weighted_means
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
 from tgl_flower.strategy.session import Cohorts, Session
 
@@ -59,6 +59,8 @@ class Gossip(FedAvg):
         **fedavg_keywords: Any,
     ) -> None:
         refuse_old_keywords(fedavg_keywords)
+        for aggregator in ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"):
+            fedavg_keywords[aggregator] = fedavg_keywords.get(aggregator) or weighted_means
         # Metrics are weighted as under FedAvg, also when models are not.
         super().__init__(weighted_by_key=weighted_by_key or NUM_EXAMPLES, **fedavg_keywords)
         if isinstance(protocol, type) or not hasattr(protocol, "plan"):
@@ -99,7 +101,7 @@ class Gossip(FedAvg):
         if is_simulation(grid):
             # The user's own aggregation code may want to see the arrays in the replies.
             stock = getattr(self.aggregate_train, "__func__", None) is Gossip.aggregate_train
-            stock &= self.train_metrics_aggr_fn is FedAvg().train_metrics_aggr_fn
+            stock &= self.train_metrics_aggr_fn is weighted_means
             grid = cast(Grid, PromptGrid(grid, session, take_early=stock))
         try:
             arguments = num_rounds, timeout, train_config, evaluate_config, evaluate_fn
@@ -174,6 +176,11 @@ class Gossip(FedAvg):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Push, gossip and pull. Return the mean of the leaves' models, and the metrics."""
         if self._session is None or self._open_round is None:
+            if list(replies):
+                raise RunError(
+                    "These replies answer no round. A subclass's configure_train must return "
+                    "super().configure_train(...), which gives each leaf its own model."
+                )
             return None, None
         (plan, grid), self._open_round = self._open_round, None
         pushes, heard = self._session.end_pushes(replies, grid)
@@ -197,7 +204,10 @@ class Gossip(FedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Address a sample of the leaves, each with its own model."""
-        session = self._session_at(server_round, arrays, grid)
+        session = self._session
+        # After a run, its leaves can still be evaluated.
+        if session is None or not (session.closed and session.has_mean(arrays)):
+            session = self._session_at(server_round, arrays, grid)
         if self.fraction_evaluate == 0:
             return []
         recipes = session.exchange.leaves
@@ -222,7 +232,8 @@ class Gossip(FedAvg):
                 )
         if not contents:
             return None
-        spread = spread_of_replies(contents, skip=self.weighted_by_key)
+        key = self.weighted_by_key
+        spread = spreads([weighed(content, key) for content in contents], key)
         metrics = self._aggregate(self.evaluate_metrics_aggr_fn, contents)
         return MetricRecord({**metrics, **{k: v for k, v in spread.items() if k not in metrics}})
 

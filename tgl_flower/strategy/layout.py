@@ -84,8 +84,11 @@ class Layout:
         """A vector as a record with the original names, order, shapes and dtypes."""
         record = ArrayRecord()
         for name, slot, dtype in self._slots(vector):
-            # An integer, such as BatchNorm's step counter, goes to the nearest.
-            record[name] = Array(np.asarray(slot if dtype.kind == "f" else np.rint(slot), dtype))
+            if dtype.kind != "f":  # such as BatchNorm's step counter
+                slot = np.rint(slot, dtype=np.float64)
+            if dtype.kind in "iu":
+                slot = np.clip(slot, np.iinfo(dtype).min, np.iinfo(dtype).max)
+            record[name] = Array(np.asarray(slot, dtype))
         return record
 
     def _slots(self, vector: Vector) -> Iterator[tuple[str, NDArray[Any], np.dtype[Any]]]:

@@ -1,8 +1,11 @@
 """`relay_mod`: direct traffic between a ClientApp and the relays."""
 
-from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
+from typing import Any, NoReturn
+
+from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
+from tgl_flower.errors import RunError
 from tgl_flower.relays.push import Outbox
 from tgl_flower.relays.recipes import blend, keys_of
 from tgl_flower.strategy.flower_private import running_mods
@@ -12,6 +15,21 @@ from tgl_flower.strategy.ticket import Ticket
 
 # The record by which a reply says that its model went straight to the relays.
 RECEIPT = "tgl-flower.receipt"
+
+
+def refuse_edits(*_: Any) -> NoReturn:
+    """Stop server code that counts on a say in what the relays have already received."""
+    raise RunError(
+        "The ServerApp filters, edits or reads the models in the replies, but with relay_mod "
+        "they have already reached the relays. Remove relay_mod to filter or edit replies, or use "
+        "relay_strategy. Flower's central differential privacy wrappers cannot work either way."
+    )
+
+
+class PushedArrays(ArrayRecord):
+    """Stands in a reply where its model was, so that a loop over the arrays cannot pass idly."""
+
+    __getitem__ = __setitem__ = __iter__ = __len__ = keys = values = items = refuse_edits
 
 
 def relay_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -25,12 +43,12 @@ def relay_mod(message: Message, context: Context, call_next: ClientAppCallable) 
     if ticket is None or network is None:
         return call_next(message, context)
 
-    entered, app_mods = running_mods()
-    if entered[:1] != [relay_mod]:
+    entered, apps = running_mods()
+    if entered != [relay_mod] or len(apps) != 1:
         return _refusal(
             message,
-            "relay_mod must be the first mod, as in ClientApp(mods=[relay_mod, ...]). A mod "
-            "before it, such as a privacy mod, would see the model only after it was pushed.",
+            "relay_mod must be the first mod, and there once: ClientApp(mods=[relay_mod, ...]). "
+            "A mod before it, such as a privacy mod, would see the model only after its push.",
         )
 
     [errand] = ticket.errands
@@ -50,8 +68,11 @@ def relay_mod(message: Message, context: Context, call_next: ClientAppCallable) 
         return _refusal(message, str(problem))
     finally:
         ticket.deliver(network, outbox)
-    records = {k: v for k, v in reply.content.items() if k not in reply.content.array_records}
-    receipt = ConfigRecord({"on-every-handler": relay_mod in app_mods})
+    records = {
+        key: PushedArrays() if isinstance(record, ArrayRecord) else record
+        for key, record in reply.content.items()
+    }
+    receipt = ConfigRecord({"weight": weight, "on-every-handler": relay_mod in apps[0]})
     reply.content = RecordDict({**records, RECEIPT: receipt})
     return reply
 

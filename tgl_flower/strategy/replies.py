@@ -33,12 +33,17 @@ def model_of(content: RecordDict, layout: Layout, weight_key: str | None) -> tup
     records = list(content.array_records.values())
     if len(records) != 1:
         raise UnusableReply(f"its reply holds {len(records)} ArrayRecords instead of one")
+    return layout.pack(records[0]), weight_of(content, weight_key)
+
+
+def weight_of(content: RecordDict, weight_key: str | None) -> float:
+    """The weight of a reply's model."""
     if weight_key is None:
-        return layout.pack(records[0]), 1.0
+        return 1.0
     weight = next(iter(content.metric_records.values()), MetricRecord()).get(weight_key)
     if not isinstance(weight, int | float) or not isfinite(weight) or weight <= 0:
         raise UnusableReply(f"its metric {weight_key!r} is {weight}, not a positive weight")
-    return layout.pack(records[0]), float(weight)
+    return float(weight)
 
 
 def _from_numpy_client(content: RecordDict, prefix: str) -> RecordDict:

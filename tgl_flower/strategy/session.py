@@ -63,9 +63,13 @@ class Session:
         """Whether a push stage is open, and no reply has yet told how the models travel."""
         return self._direct is None and self.collector is not None
 
+    def has_mean(self, arrays: ArrayRecord) -> bool:
+        """Whether these are the arrays that the last round returned."""
+        return _contents(arrays) == self._mean
+
     def require_unchanged(self, arrays: ArrayRecord) -> None:
         """Refuse a mean model that was edited between rounds: no leaf would ever see the edit."""
-        if _contents(arrays) != self._mean:
+        if not self.has_mean(arrays):
             raise RunError(
                 "The aggregated arrays were changed between rounds, as Flower's central "
                 "differential privacy wrappers do. Here they are only the mean of the leaves' "
@@ -161,7 +165,7 @@ class Session:
     def close(self, keep_models: bool) -> None:
         """End the relays, if they are still running."""
         if not self.closed:
-            self.collector, self._carried = None, {}
+            self.collector, self._carried, self._direct = None, {}, set()
             self._read = self._network.stop(keys_of(self.exchange.leaves) if keep_models else ())
 
     def _records(self, recipes: set[Recipe]) -> dict[Recipe, ArrayRecord]:
