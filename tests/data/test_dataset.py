@@ -58,5 +58,31 @@ def test_a_bad_row_is_named(tmp_path, column, value, words):
 def test_a_missing_split_or_column_is_named(tmp_path, image_folder):
     with pytest.raises(SettingError, match="needs a train and a test split, and has: train"):
         read_images(str(write_images(tmp_path, splits=["train"])), "label")
-    with pytest.raises(SettingError, match="'digit', and has: image, label"):
+    with pytest.raises(SettingError, match=r"'digit'. It has: image \(Image\), label"):
         read_images(str(image_folder), "digit")
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [(lambda split: [1, 2], "one class for each row"), (lambda split: len(split), "same classes")],
+)
+def test_labels_that_cannot_be_learnt_are_refused(tmp_path, labels, words):
+    def relabel(split, columns):
+        columns["label"] = [labels(split)] * len(columns["label"])
+
+    with pytest.raises(SettingError, match=words):
+        read_images(str(write_images(tmp_path, relabel)), "label")
+
+
+def test_an_image_folder_with_mixed_modes_and_a_class_named_train(tmp_path):
+    picture = Image.fromarray(np.eye(12, dtype=np.uint8) * 255)
+    palette = picture.convert("RGB").quantize(2)
+    for split, images in ("train", [picture, palette, picture.convert("1")]), ("test", [picture]):
+        for kind in ("bus", "train"):
+            (tmp_path / split / kind).mkdir(parents=True)
+            for index, image in enumerate(images):
+                image.save(tmp_path / split / kind / f"{index}.png")
+    train, test = read_images(str(tmp_path), "label")
+    assert (train.pixels.shape, test.pixels.shape) == ((6, 3, 12, 12), (2, 3, 12, 12))
+    assert (train.pixels == np.asarray(picture)).all()
+    assert (sorted(train.labels), sorted(test.labels)) == ([0, 0, 0, 1, 1, 1], [0, 1])

@@ -101,6 +101,10 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
         ("digits", "Write key=value"),
         ("task=mnist task.data=nowhere/at/all", "Cannot load the dataset nowhere/at/all"),
         ("task=mnist", "Cannot load the dataset ylecun/mnist"),  # the tests are offline
+        ("task=mnist task.data=null", "task=mnist needs data"),
+        ("task.data=~nobody-here/x", "not a usable path"),
+        ("protocol.relay_actors=0", "relay_actors=0 is out of range"),
+        pytest.param("-m seed=1,2 protocol.relay_num_gpus=0.5", "finds none", marks=no_gpu),
         ("-m seed=1,2 num_leaves=2000", "more than the 1,437 training samples"),
         pytest.param("device=cuda", "PyTorch finds none", marks=no_gpu),
         pytest.param("protocol.relay_num_gpus=0.5", "PyTorch finds none", marks=no_gpu),
@@ -129,7 +133,7 @@ def test_a_run_is_never_overwritten(first, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("protocol", ["tgl", "fedavg"])
-@pytest.mark.parametrize("lr", [50, 1e30])
+@pytest.mark.parametrize("lr", [3, 1e30])
 def test_a_run_that_diverges_fails_and_says_why(protocol, lr, tmp_path, capsys):
     assert tgl_run(f"protocol={protocol} task.lr={lr} out=run") == 1
     summary = summary_of(tmp_path / "run")
@@ -147,6 +151,12 @@ def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):
     ]
     assert list(statuses.values()).count("failed") == 4
     assert "4 of 6 jobs failed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("out", ["2027_01_02", "0.10", "résumé/lr=0.1,(b)"])
+def test_out_is_taken_as_typed(out, tmp_path):
+    assert tgl_run(f"num_rounds=1 out={out}") == 0
+    assert summary_of(tmp_path / out)["rounds"] == 1
 
 
 def test_in_a_sweep_each_protocol_takes_the_settings_that_it_has():

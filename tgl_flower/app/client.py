@@ -112,9 +112,8 @@ def _pull(ticket: Ticket) -> tuple[Network, Callable[[int], Vector]]:
     """The relays, and the model of the errand at each place."""
     if (network := ticket.address.connect()) is None:
         raise SettingError(
-            "The built-in ClientApp cannot reach the relays. It runs on Flower's simulation "
-            "engine with relay_actors above 0, or through `tgl run`. In a deployment, use a "
-            "ClientApp of your own."
+            "The built-in ClientApp cannot reach the relays: it is for simulation. In a "
+            "deployment, use a ClientApp of your own."
         )
     stored = network.pull(keys_of(errand.recipe for errand in ticket.errands))
     return network, lambda place: blend(ticket.errands[place].recipe, stored)

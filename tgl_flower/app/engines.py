@@ -11,6 +11,7 @@ from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.quiet import quiet_environment
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.training.hardware import find_device
 
 # Each worker costs a PyTorch import and its memory, so beyond this many they get more cores.
@@ -42,6 +43,7 @@ class Engines(ExitStack):
 
         self.callback(ray.shutdown)
         ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
+        stop_like_ctrl_c()  # Ray has just put its own handler in place
         os.environ["HOME"] = own_home  # only Ray's own processes needed the other one
         cores = max(1, int(ray.cluster_resources()["CPU"]))
         workers = 1 if on_gpu else min(cores, _MAX_WORKERS)

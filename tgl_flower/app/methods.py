@@ -12,10 +12,12 @@ from flwr.serverapp.strategy import FedAvg
 
 from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.settings import ELLSettings, RelaySettings, Settings, TGLSettings
+from tgl_flower.errors import require_count
 from tgl_flower.protocols import EpidemicLocal, Protocol, Tiered, draw_plan
 from tgl_flower.relays.exchange import Errand
 from tgl_flower.relays.moments import Moments
 from tgl_flower.strategy import TGL, Gossip
+from tgl_flower.strategy.hosting import MAX_ACTORS
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.training.hardware import in_groups
 
@@ -71,6 +73,8 @@ def with_budgets(settings: Settings) -> Settings:
 def _gossip(settings: Settings, **more: Any) -> Gossip:
     keywords = settings.protocol.keywords() | more
     keywords.update(seed=settings.seed, train_metrics_aggr_fn=_no_metrics)
+    if keywords["relay_actors"] is not None:
+        require_count("relay_actors", keywords["relay_actors"], most=MAX_ACTORS)
     if settings.engine == "local":
         keywords["relay_actors"] = 0  # even if an earlier job of the sweep started Ray
     if isinstance(settings.protocol, TGLSettings):

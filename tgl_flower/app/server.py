@@ -16,11 +16,11 @@ from tgl_flower.app.methods import Method, Mixing, start_method, with_budgets
 from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.workload import Workload
-from tgl_flower.errors import RunError
+from tgl_flower.errors import RunError, SettingError
 from tgl_flower.strategy.scores import QUANTILES
 
 # A round whose loss is this many times that of blind guessing has blown up, finite or not.
-_DIVERGED = 100
+_DIVERGED = 10
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,22 @@ class Round:
     mean_model: ArrayRecord
 
 
+def absolute(setting: str, path: str) -> Path:
+    """The full path that a setting names."""
+    try:
+        full = Path(path).expanduser().resolve()
+        full.exists()  # raises for a name that no file can have
+    except (OSError, RuntimeError) as error:
+        raise SettingError(f"{setting}={path} is not a usable path ({error}). Change it.") from None
+    return full
+
+
 def prepare(settings: Settings) -> Settings:
     """Check the settings against the data, and fill in those left open. Nothing is trained."""
     settings = with_budgets(settings)
-    if settings.task.data and (folder := Path(settings.task.data).expanduser()).exists():
+    if settings.task.data and (folder := absolute("data", settings.task.data)).exists():
         # Workers have working directories of their own.
-        settings = replace(settings, task=replace(settings.task, data=str(folder.resolve())))
+        settings = replace(settings, task=replace(settings.task, data=str(folder)))
     _workload_here(settings)
     return settings
 

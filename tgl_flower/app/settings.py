@@ -1,7 +1,6 @@
 """Every setting of an experiment, declared once for `tgl run` and `flwr run`."""
 
 from dataclasses import asdict, dataclass, field
-from math import isfinite
 from typing import Any
 
 from tgl_flower.errors import SettingError, require_choice, require_count
@@ -27,8 +26,10 @@ class Task:
 
     def __post_init__(self) -> None:
         for name, value in (("alpha", self.alpha), ("lr", self.lr)):
-            if not isfinite(value) or value <= 0:
-                raise SettingError(f"{name}={value} is out of range. Give a positive number.")
+            if not 0 < value <= 1e30:
+                raise SettingError(f"{name}={value} is out of range. Give a number in (0, 1e30].")
+        if self.name != "digits" and not self.data:
+            raise SettingError(f"task={self.name} needs data. Give a Hub id or a local folder.")
         require_count("local_steps", self.local_steps, most=10_000)
         require_count("batch_size", self.batch_size, most=16_384)
 

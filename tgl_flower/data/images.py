@@ -31,8 +31,10 @@ def read_images(source: str, label: str) -> tuple[Split, Split]:
     """The `train` and `test` splits of a Hub id or a local folder."""
     import datasets  # takes most of a second, which the digits task need not pay
 
+    # Left to guess, the library would take test/train/*, a class named "train", for training data.
+    folders = {name: f"{name}/**" for name in ("train", "test") if Path(source, name).is_dir()}
     try:
-        splits = datasets.load_dataset(source)
+        splits = datasets.load_dataset(source, data_files=folders if len(folders) == 2 else None)
     except Exception as error:  # the library lets its back ends' many errors through
         what = "folder" if Path(source).is_dir() else "name is not a local folder, and"
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -44,21 +46,32 @@ def read_images(source: str, label: str) -> tuple[Split, Split]:
     if not {"train", "test"} <= splits.keys():
         raise SettingError(
             f"The dataset {source} needs a train and a test split, and has: {', '.join(splits)}. "
-            "Name its files train.parquet and test.parquet."
+            "Name its files or folders so: train.parquet and test.parquet, or train/ and test/."
         )
     train, test = splits["train"], splits["test"]
     images = [name for name, kind in train.features.items() if isinstance(kind, datasets.Image)]
-    if len(images) != 1 or label not in train.features.keys() - images:
+    plain = (datasets.ClassLabel, datasets.Value)
+    if len(images) != 1 or not isinstance(train.features.get(label), plain):
+        columns = ", ".join(f"{name} ({type(k).__name__})" for name, k in train.features.items())
         raise SettingError(
-            f"The dataset {source} needs one image column and the label column {label!r}, and "
-            f"has: {', '.join(train.features)}. Set label to the column that holds the classes."
+            f"The dataset {source} needs one Image column, and one class for each row in the "
+            f"column {label!r}. It has: {columns}. Set label to the column that holds the "
+            "classes. In an image folder, give each class a subfolder in both train/ and test/."
         )
-    pixels = [_pixels(split, images[0], source) for split in (train, test)]
-    if pixels[0].shape[1:] != pixels[1].shape[1:]:
-        raise SettingError(f"The train and test images of {source} differ in size or channels.")
     labels = [_labels(split, label, source) for split in (train, test)]
     classes = np.unique(np.concatenate(labels), return_inverse=True)[1].astype(np.int64)
-    return Split(pixels[0], classes[: len(train)]), Split(pixels[1], classes[len(train) :])
+    train_classes, test_classes = np.split(classes, [len(train)])
+    if not np.isin(test_classes, train_classes).any():
+        raise SettingError(
+            f"No {label} in the test split of {source} occurs in its train split. "
+            "Give the test split the same classes."
+        )
+    pixels = [_pixels(split, images[0], source) for split in (train, test)]
+    if pixels[0].shape[2:] != pixels[1].shape[2:]:
+        raise SettingError(f"The train and test images of {source} differ in size. Resize them.")
+    channels = max(each.shape[1] for each in pixels)
+    pixels = [each if each.shape[1] == channels else each.repeat(3, axis=1) for each in pixels]
+    return Split(pixels[0], train_classes), Split(pixels[1], test_classes)
 
 
 def _labels(split: Any, column: str, source: str) -> NDArray[Any]:
@@ -86,17 +99,28 @@ def _pixels(split: Any, column: str, source: str) -> NDArray[np.uint8]:
 
 
 def _decode(split: Any, column: str, source: str) -> NDArray[np.uint8]:
+    """One channel if every image is grey, and RGB otherwise."""
+    import datasets
+
     images: list[NDArray[Any]] = []
-    try:
-        for batch in split.select_columns(column).iter(batch_size=256):
-            for image in batch[column]:
-                pixels = np.atleast_3d(np.asarray(image))
-                if pixels.dtype != np.uint8 or (images and pixels.shape != images[0].shape):
-                    raise ValueError(f"it holds {pixels.dtype} pixels of shape {pixels.shape}")
-                images.append(pixels)
-    except (OSError, ValueError) as error:
-        raise SettingError(
-            f"An image at or just after row {len(images)} of the {split.split} split of {source} "
-            f"cannot be used: {error}. All images must be readable, 8-bit and of one size."
-        ) from error
-    return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
+    stored = split.select_columns(column).cast_column(column, datasets.Image(decode=False))
+    for cell in (cell for batch in stored.iter(batch_size=256) for cell in batch[column]):
+        try:
+            if cell is None:
+                raise ValueError("it is missing")
+            image = datasets.Image().decode_example(cell)
+            if image.mode.startswith(("I", "F")):
+                raise ValueError("it has more than 8 bits a pixel")
+            grey = image.mode in {"1", "L", "LA"}
+            images.append(np.atleast_3d(image.convert("L" if grey else "RGB")))
+            if images[-1].shape[:2] != images[0].shape[:2]:
+                raise ValueError(f"it is {images.pop().shape[:2]}, not {images[0].shape[:2]}")
+        except (OSError, ValueError) as error:
+            file = f" ({cell['path']})" if cell and cell["path"] else ""
+            raise SettingError(
+                f"The image in row {len(images)} of the {split.split} split of {source}{file} "
+                f"cannot be used: {error}. All images must be readable, 8-bit and of one size."
+            ) from error
+    shape = max(image.shape for image in images)
+    pixels = np.stack([np.broadcast_to(image, shape) for image in images])
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))

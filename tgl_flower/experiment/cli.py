@@ -1,12 +1,12 @@
 """The `tgl` command."""
 
 import argparse
-import signal
 import sys
 from collections.abc import Sequence
 
 from tgl_flower import __version__
 from tgl_flower.app.settings import PROTOCOLS, TASKS
+from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.errors import SettingError, TGLError
 from tgl_flower.experiment.config import FIELDS, jobs_from_overrides
 
@@ -18,7 +18,7 @@ _EXAMPLES = """examples:
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 if every job finished, 2 for bad input, 1 for a failed run, 130 if interrupted."""
     arguments, overrides = _parser().parse_known_args(argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_like_ctrl_c()
     try:
         jobs = jobs_from_overrides(overrides, sweep=arguments.multirun)
         # PyTorch loads only now, so that --help and a mistyped key answer at once.

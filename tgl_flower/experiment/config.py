@@ -77,6 +77,10 @@ def jobs_from_overrides(overrides: Sequence[str], sweep: bool) -> list[Job]:
     """The jobs of `tgl run [-m] key=value ...`."""
     values: dict[str, list[str]] = {}
     for text in overrides:
+        key, _, value = text.partition("=")
+        is_path = key == "out" or (key == "task.data" and not (sweep and "," in value))
+        if is_path and value != "null" and not value.startswith(("'", '"')):
+            text = f"{key}={_quoted(value)}"  # or 2027_01 would be read as the number 202701
         override = _parse(text)
         key = override.key_or_group
         if not override.is_sweep_override():
@@ -104,10 +108,14 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
         if key in _RUN_CONFIG_LISTS:
             values[key] = list(dict.fromkeys(part.strip() for part in str(value).split(",")))
         elif isinstance(value, str) and value != "null":
-            values[key] = [QuotedString(value, Quote.single).with_quotes()]
+            values[key] = [_quoted(value)]
         else:
             values[key] = [str(value)]
     return _jobs(values, sweep=any(len(options) > 1 for options in values.values()))
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _parse(text: str) -> Override:
@@ -116,7 +124,7 @@ def _parse(text: str) -> Override:
     except HydraException as error:
         raise SettingError(
             f"Cannot read {text!r}. Write key=value, and quote a value that has special "
-            "characters: \"out='my (first) run'\"."
+            "characters: \"task.label='kind (short)'\"."
         ) from error
     key, known = override.key_or_group, [*_GROUPS, *FIELDS]
     if key not in known or override.is_delete():

@@ -6,7 +6,6 @@ exits with 0 when the run failed. This does none of that.
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 import psutil
 
 from tgl_flower.app.quiet import quiet_environment
+from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.errors import RunError
 
 _START_SECONDS = 60
@@ -106,8 +106,7 @@ def _end_processes(home: Path) -> None:
 
 
 if __name__ == "__main__":
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, signal.default_int_handler)
+    stop_like_ctrl_c()
     try:
         sys.exit(0 if flwr_run(sys.argv[1:]) else "The run failed. Its log is above.")
     except RunError as error:

@@ -1,5 +1,6 @@
 """The run folder: what a run leaves behind."""
 
+import hashlib
 import json
 import re
 import time
@@ -51,7 +52,9 @@ def new_folder(name: str) -> Path:
 
 def job_folder(sweep: Path, job_name: str) -> Path:
     """Where a job of a sweep goes, whatever characters its settings hold."""
-    return sweep / re.sub(r"[^\w.,=+-]", "_", job_name)
+    name = re.sub(r"[^\w.,=+-]", "_", job_name, flags=re.ASCII)[:200]
+    digest = hashlib.sha256(job_name.encode()).hexdigest()[:8]
+    return sweep / (name if name == job_name else f"{name}-{digest}")
 
 
 def require_free(folder: Path) -> None:

@@ -3,19 +3,18 @@
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from tgl_flower.app.server import Round, prepare, training
+from tgl_flower.app.server import Round, absolute, prepare, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import RunError, SettingError, TGLError
 from tgl_flower.experiment.config import Job
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.run_folder import (
     RunFolder,
-    Summary,
     job_folder,
     new_folder,
     require_free,
@@ -51,46 +50,49 @@ def _run_alone(job: Job, grid_for: GridFor, display: Display) -> None:
 
 
 def _run_sweep(jobs: Sequence[Job], grid_for: GridFor, display: Display) -> None:
-    root = _sweep_folder(jobs)
-    summaries: dict[str, Summary] = {}
+    root = _sweep_out(jobs)
+    folders: dict[str, RunFolder] = {}
+    # Recorded only at the end: a sweep in which no job can start is bad input, and leaves nothing.
+    unstarted: dict[str, tuple[Settings | None, Exception]] = {}
     try:
         for job in jobs:
-            path, settings, folder = job_folder(root, job.name), None, None
+            settings = None
             try:
                 settings = job.settings()
                 settings = prepare(settings)
                 with training(grid_for(settings), settings) as rounds:
-                    folder = RunFolder(path, settings)
-                    _follow(rounds, settings, folder, display)
+                    root = root or new_folder("sweep")
+                    folders[job.name] = RunFolder(job_folder(root, job.name), settings)
+                    _follow(rounds, settings, folders[job.name], display)
             except Exception as error:
-                display.say(f"\n{job.name} failed: {_explain(error)}")
-                if folder is None:
-                    folder = RunFolder(path, settings)
-                    folder.finish("failed", _explain(error))
-            summaries[job.name] = folder.summary
-        display.table(summaries)
+                if job.name not in folders:
+                    unstarted[job.name] = settings, error
+        if not folders:
+            raise next(error for _, error in unstarted.values())
     finally:
-        display.say(f"Run folders: {root}")
-    if failed := [name for name, summary in summaries.items() if summary.status != "finished"]:
-        raise RunError(f"{len(failed)} of {len(jobs)} jobs failed: {'; '.join(failed)}.")
+        if root and folders:
+            for name, (its_settings, its_error) in unstarted.items():
+                folders[name] = RunFolder(job_folder(root, name), its_settings)
+                folders[name].finish("failed", _explain(its_error))
+            summaries = {job.name: folders[job.name].summary for job in jobs if job.name in folders}
+            display.table(summaries)
+            display.say(f"Run folders: {root}")
+    if failed := [f"{name}: {run.error}" for name, run in summaries.items() if run.error]:
+        raise RunError("\n  ".join([f"{len(failed)} of {len(jobs)} jobs failed.", *failed]))
 
 
-def _sweep_folder(jobs: Sequence[Job]) -> Path:
-    """The folder of a sweep's runs. A sweep in which no job can start is refused whole."""
-    if "out" in jobs[0].varied:
-        raise SettingError("A sweep takes one out, and puts a folder for each job under it.")
-    errors = []
+def _sweep_out(jobs: Sequence[Job]) -> Path | None:
+    """The `out` that the jobs share, if they have one. No job's folder may be taken."""
     for job in jobs:
-        try:
-            settings = prepare(job.settings())
-        except SettingError as error:
-            errors.append(error)
-            continue
-        root = _out(settings) or new_folder("sweep")
-        for folder in [root, *(job_folder(root, each.name) for each in jobs)]:
+        with suppress(SettingError):
+            settings = job.settings()
+            break
+    else:
+        return None
+    if root := _out(settings):
+        for folder in [root, *(job_folder(root, job.name) for job in jobs)]:
             require_free(folder)
-        return root
-    raise errors[0]
+    return root
 
 
 def _follow(
@@ -110,7 +112,7 @@ def _follow(
 
 
 def _out(settings: Settings) -> Path | None:
-    return Path(settings.out).expanduser().resolve() if settings.out else None
+    return absolute("out", settings.out) if settings.out else None
 
 
 def _explain(error: Exception) -> str:
