@@ -76,6 +76,14 @@ def test_rounds_equal_the_dense_product(device, protocol, hosts, senders, seed):
         assert mixed.cd_after == pytest.approx(consensus_distance(expected))
 
 
+def test_models_too_large_to_fetch_together_mix_the_same():
+    models = np.arange(4, dtype=np.float32)[:, None] * np.ones(5_000_000, np.float32)
+    plan = draw_plan(EpidemicLocal(2), 4, 1, seed=0)
+    exchange = Exchange(LocalNetwork(2), models[0], 4)
+    run_round(exchange, plan, models)
+    assert np.allclose(models_of(exchange)[:, -1], dense(plan) @ models[:, -1])
+
+
 def test_complete_mixing_of_weighted_leaves_is_their_weighted_mean():
     models, weights = np.random.default_rng(0).normal(size=(6, 5)), [1, 9, 2, 40, 3, 7]
     plan = RoundPlan(np.kron(np.eye(3), [1, 1]), [np.ones((3, 3))], np.kron(np.eye(3), [[1], [1]]))

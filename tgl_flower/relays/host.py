@@ -1,7 +1,7 @@
 """The relay host: one plain class, which runs in process or as a Ray actor."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from threading import Lock
 from typing import Any
 
@@ -9,7 +9,10 @@ from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Inbox, Push, Rule
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
+from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Memory, Vector, to_numpy
+
+_FETCH_BYTES = 32_000_000
 
 
 class RelayHost:
@@ -67,13 +70,21 @@ class RelayHost:
     def gossip(self, recipes: Mapping[Key, Recipe], needed: set[Key]) -> None:
         """Make one hop's models from this host's and its peers', in the room of unneeded ones."""
         self.retain(needed)
-        models = self._gather(recipes.values())
-        for key, recipe in recipes.items():
-            if self._rule is None:
-                self._stored[key] = blend(recipe, models)
-            else:
+        if self._rule is not None:
+            models = dict(self._gather(recipes.values()))
+            for key, recipe in recipes.items():
                 heard = [to_numpy(models[source]) for source, _ in recipe]
                 self.store(key, self._rule(heard, [weight for _, weight in recipe]))
+            return
+        sums = {key: WeightedSum() for key in recipes}
+        receivers = defaultdict(list)
+        for key, recipe in recipes.items():
+            for source, weight in recipe:
+                receivers[source].append((sums[key], weight))
+        for source, model in self._gather(recipes.values()):
+            for total, weight in receivers[source]:
+                total.add(model, weight)
+        self._stored.update({key: total.mean() for key, total in sums.items()})
 
     def retain(self, keys: set[Key]) -> None:
         """Drop the models that no leaf refers to any more."""
@@ -82,7 +93,7 @@ class RelayHost:
     def observe(self, leaves: Mapping[Recipe, int], with_trained: bool) -> Moments:
         """The moments of these leaves' models, and perhaps of those pushed this round."""
         moments, self._trained = self._trained if with_trained else Moments(), Moments()
-        models = self._gather(leaves)
+        models = dict(self._gather(leaves))
         for recipe, count in leaves.items():
             moments.add(blend(recipe, models), count)
         return moments.moved(to_numpy)
@@ -101,11 +112,17 @@ class RelayHost:
             moments.merge(part)
         return moments.consensus_distance, None if with_trained else moments.mean
 
-    def _gather(self, recipes: Iterable[Recipe]) -> dict[Key, Vector]:
-        keys = keys_of(recipes)
-        here = {key for key in keys if self._peers.host_of(key.relay) == self._index}
-        fetched = {key: self._memory.load(m) for key, m in self._peers.fetch(keys - here).items()}
-        return fetched | {key: self._stored[key] for key in here}
+    def _gather(self, recipes: Iterable[Recipe]) -> Iterator[tuple[Key, Vector]]:
+        """The models that recipes need, in order. Peers' large ones come a few at a time."""
+        keys = sorted(keys_of(recipes))
+        foreign = deque(key for key in keys if self._peers.host_of(key.relay) != self._index)
+        size = next((model.nbytes for model in self._stored.values()), _FETCH_BYTES)
+        fetched: dict[Key, Vector] = {}
+        for key in keys:
+            if foreign and key == foreign[0]:
+                count = min(len(foreign), max(1, _FETCH_BYTES // size))
+                fetched = self._peers.fetch([foreign.popleft() for _ in range(count)])
+            yield key, self._memory.load(fetched.pop(key)) if key in fetched else self._stored[key]
 
 
 class LocalNetwork(Network):

@@ -53,7 +53,9 @@ class RayNetwork(Network):
             _require_free_gpus(self.num_hosts, num_gpus)
         # Flower's clients take every CPU, so an actor that asked for one would never start.
         # It needs threads because two hosts fetch from each other while both are gossiping.
-        actor: Any = ray.remote(num_cpus=0, num_gpus=num_gpus)(RelayActor)
+        # By default glibc gives each thread a heap, and each heap would keep a round's models.
+        one_heap = {"env_vars": {"MALLOC_ARENA_MAX": "1"}}
+        actor: Any = ray.remote(num_cpus=0, num_gpus=num_gpus, runtime_env=one_heap)(RelayActor)
         device = "cuda" if num_gpus else None
         calls = []
         for host in range(self.num_hosts):
