@@ -16,6 +16,7 @@ from tests import naive
 from tgl_flower.data.dataset import load_dataset
 from tgl_flower.experiment.cli import main
 from tgl_flower.experiment.config import RUN_CONFIG_KEYS, jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.launcher import free_port
 from tgl_flower.training.models import mlp
 
 
@@ -166,6 +167,18 @@ def test_in_a_sweep_each_protocol_takes_the_settings_that_it_has():
         "protocol=ell,protocol.degree=3",
         "protocol=fedavg",
     ]
+
+
+def test_an_unreachable_hub_gets_one_message():
+    environment = os.environ | {
+        "HF_HUB_OFFLINE": "0",
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+    }
+    command = [sys.executable, "-m", "tgl_flower.experiment.cli", "run", "task=mnist"]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    [message] = run.stderr.splitlines()
+    assert (run.returncode, run.stdout) == (2, "")
+    assert "Cannot load the dataset ylecun/mnist" in message
 
 
 def test_an_interrupted_run_says_so(tmp_path):

@@ -31,6 +31,8 @@ def read_images(source: str, label: str) -> tuple[Split, Split]:
     """The `train` and `test` splits of a Hub id or a local folder."""
     import datasets  # takes most of a second, which the digits task need not pay
 
+    if not Path(source).is_dir():
+        _go_offline_if_unreachable()
     # Left to guess, the library would take test/train/*, a class named "train", for training data.
     folders = {name: f"{name}/**" for name in ("train", "test") if Path(source, name).is_dir()}
     try:
@@ -72,6 +74,17 @@ def read_images(source: str, label: str) -> tuple[Split, Split]:
     channels = max(each.shape[1] for each in pixels)
     pixels = [each if each.shape[1] == channels else each.repeat(3, axis=1) for each in pixels]
     return Split(pixels[0], train_classes), Split(pixels[1], test_classes)
+
+
+def _go_offline_if_unreachable() -> None:
+    """The Hub's client would retry aloud for half a minute before it tried its cache."""
+    import datasets
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(constants.ENDPOINT, timeout=10)
+    except Exception:  # its type depends on which HTTP library the client uses
+        constants.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE = True
 
 
 def _labels(split: Any, column: str, source: str) -> NDArray[Any]:
