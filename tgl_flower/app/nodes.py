@@ -12,6 +12,7 @@ from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.strategy.membership import settled_nodes
 from tgl_flower.strategy.prompt_grid import Dispatch
+from tgl_flower.strategy.replies import in_node_order
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,11 @@ class Nodes:
         return cls(grid, {n: range(a["first"], a["first"] + a["count"]) for n, a in in_order})
 
     def ask(self, messages: Iterable[Message]) -> list[Message]:
-        """Every reply, in node order, so that sums over them repeat bit for bit.
+        """Every reply, in node order.
 
         Any failure stops the run. An experiment that silently lost a cohort would be another one.
         """
-        replies = self._exchange(messages)
-        place = {node: index for index, node in enumerate(self.cohorts)}
-        replies.sort(key=lambda reply: place.get(reply.metadata.src_node_id, -1))
+        replies = in_node_order(self._exchange(messages), self.cohorts)
         for reply in replies:
             if reply.has_error():
                 raise RunError(str(reply.error.reason))

@@ -17,7 +17,7 @@ from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.strategy.scores import QUANTILES
+from tgl_flower.strategy.scores import quantiles
 
 # A round whose loss is this many times that of blind guessing has blown up, finite or not.
 _DIVERGED = 10
@@ -99,7 +99,7 @@ def _workload_here(settings: Settings) -> Workload:
 
 
 def _summarise(scores: list[float]) -> dict[str, float]:
-    cuts = np.quantile(scores, list(QUANTILES.values())).tolist()
+    cuts = quantiles(scores)
     # Rounding could otherwise put the mean of equal scores just outside their range.
-    mean = min(max(float(np.mean(scores)), cuts[0]), cuts[-1])
-    return {"mean": mean, **dict(zip(QUANTILES, cuts, strict=True))}
+    mean = min(max(float(np.mean(scores)), cuts["min"]), cuts["max"])
+    return {"mean": mean, **cuts}

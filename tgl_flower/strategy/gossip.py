@@ -18,7 +18,7 @@ from tgl_flower.strategy.hosting import Hosting, wait_for_engine
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.membership import settled_nodes
 from tgl_flower.strategy.prompt_grid import PromptGrid
-from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of
+from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of, in_node_order
 from tgl_flower.strategy.rule import require_relay_strategy
 from tgl_flower.strategy.scores import spreads, weighed, weighted_means
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
@@ -222,8 +222,7 @@ class Gossip(FedAvg):
     ) -> MetricRecord | None:
         """FedAvg's metrics, and beside each its spread over the leaves."""
         contents = []
-        place = {node: leaf for leaf, node in enumerate(self.node_ids)}
-        for reply in sorted(replies, key=lambda reply: place.get(reply.metadata.src_node_id, -1)):
+        for reply in in_node_order(replies, self.node_ids):
             try:
                 contents.append(content_of(reply))
             except UnusableReply as problem:

@@ -1,5 +1,6 @@
 """Reading a leaf's reply, whether a message handler or a `NumPyClient` wrote it."""
 
+from collections.abc import Iterable
 from math import isfinite
 
 from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -14,6 +15,12 @@ NUMPY_CLIENT_KEYS = {
     MessageType.TRAIN: ("fitins.parameters", "fitins.config"),
     MessageType.EVALUATE: ("evaluateins.parameters", "evaluateins.config"),
 }
+
+
+def in_node_order(replies: Iterable[Message], nodes: Iterable[int]) -> list[Message]:
+    """Replies in the order of `nodes`, so that sums over them repeat bit for bit."""
+    place = {node: index for index, node in enumerate(nodes)}
+    return sorted(replies, key=lambda reply: place.get(reply.metadata.src_node_id, -1))
 
 
 def content_of(reply: Message | None) -> RecordDict:

@@ -1,7 +1,7 @@
 """The leaves' metrics: their weighted means, and their spread."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from logging import getLogger
 from math import isfinite
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from flwr.app import MetricRecord, RecordDict
 
-QUANTILES = {"min": 0.0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1.0}
+_QUANTILES = {"min": 0.0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1.0}
 
 
 def weighed(content: RecordDict, key: str) -> RecordDict:
@@ -32,13 +32,18 @@ def weighted_means(contents: list[RecordDict], key: str) -> MetricRecord:
     return means
 
 
+def quantiles(values: Sequence[float]) -> dict[str, float]:
+    """`min`, `q25`, `median`, `q75` and `max`."""
+    cuts = np.quantile(values, list(_QUANTILES.values())).tolist()
+    return dict(zip(_QUANTILES, cuts, strict=True))
+
+
 def spreads(contents: list[RecordDict], key: str) -> MetricRecord:
     """`name-min`, `-q25`, `-median`, `-q75` and `-max` of each scalar metric."""
     metrics = MetricRecord()
     for name, (values, _) in _reported(contents, key).items():
         if not any(isinstance(value, list) for value in values):
-            cuts = np.quantile(values, list(QUANTILES.values())).tolist()
-            metrics.update({f"{name}-{q}": cut for q, cut in zip(QUANTILES, cuts, strict=True)})
+            metrics.update({f"{name}-{q}": cut for q, cut in quantiles(values).items()})
     return metrics
 
 
