@@ -19,8 +19,8 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from benchmarks.plain import plain_rounds
-from tgl_flower.app.methods import protocol_of
 from tgl_flower.app.server import prepare
+from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload
 from tgl_flower.experiment.config import RUN_CONFIG_KEYS, jobs_from_overrides
 

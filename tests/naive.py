@@ -22,7 +22,7 @@ def loaded(module, vector):
 
 
 def standardised(examples, rows):
-    return (examples.inputs[rows].cpu().float() - examples.mean) / examples.std
+    return (examples.inputs[rows].cpu().float() - examples.mean[0]) / examples.std[0]
 
 
 def train_leaf(module, vector, examples, batches, lr):

@@ -9,8 +9,9 @@ from tests import naive
 from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.nodes import Nodes
+from tgl_flower.app.protocol_settings import ELLSettings, ProtocolSettings, TGLSettings
 from tgl_flower.app.server import prepare, training
-from tgl_flower.app.settings import ELLSettings, ProtocolSettings, Settings, Task, TGLSettings
+from tgl_flower.app.settings import Settings, Task
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError
 from tgl_flower.protocols import EpidemicLocal, Tiered, draw_plan

@@ -20,7 +20,7 @@ CASES = [("mlp", (1, 8, 8)), ("mlp", (1, 28, 28)), ("lenet", (1, 28, 28)), ("len
 def setting(name, shape, device, count, rows=300):
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randint(256, (rows, *shape), generator=generator, dtype=torch.uint8)
-    examples = Examples(inputs, torch.randint(5, (rows,), generator=generator), 120.0, 70.0)
+    examples = Examples(inputs, torch.randint(5, (rows,), generator=generator), (120.0,), (70.0,))
     module = start_model(name, shape, 5, seed=0)
     models = [naive.flat(start_model(name, shape, 5, seed)) for seed in range(count)]
     device = torch.device(device)

@@ -2,7 +2,7 @@
 
 import typing
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -11,13 +11,12 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp.strategy import FedAvg
 
 from tgl_flower.app.nodes import Nodes, metrics_of
-from tgl_flower.app.settings import ELLSettings, RelaySettings, Settings, TGLSettings
-from tgl_flower.errors import require_count
-from tgl_flower.protocols import EpidemicLocal, Protocol, Tiered, draw_plan
+from tgl_flower.app.protocol_settings import RelaySettings
+from tgl_flower.app.settings import Settings
+from tgl_flower.app.strategies import gossip_strategy
 from tgl_flower.relays.exchange import Errand
 from tgl_flower.relays.moments import Moments
-from tgl_flower.strategy import TGL, Gossip
-from tgl_flower.strategy.hosting import MAX_ACTORS
+from tgl_flower.strategy import Gossip
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.training.hardware import in_groups
 
@@ -50,37 +49,9 @@ class Method(typing.Protocol):
 def start_method(settings: Settings, nodes: Nodes, arrays: ArrayRecord) -> Method:
     """The method that the settings ask for."""
     if isinstance(settings.protocol, RelaySettings):
-        return _Decentralised(_gossip(settings, cohorts=nodes.cohorts), nodes, arrays)
+        gossip = gossip_strategy(settings, cohorts=nodes.cohorts, train_metrics_aggr_fn=_no_metrics)
+        return _Decentralised(gossip, nodes, arrays)
     return _Federated(settings.num_leaves, nodes, Layout.of(arrays))
-
-
-def protocol_of(settings: Settings) -> Protocol:
-    """The protocol that the settings describe. FedAvg's is one relay that draws every leaf."""
-    if isinstance(settings.protocol, RelaySettings):
-        return _gossip(settings).protocol_for(settings.num_leaves)
-    return Tiered(1, settings.num_leaves, 0, 1)
-
-
-def with_budgets(settings: Settings) -> Settings:
-    """The settings with TGL's open budgets filled in. Refuses a protocol that cannot run."""
-    if not isinstance(settings.protocol, RelaySettings):
-        return settings
-    protocol = protocol_of(settings)
-    draw_plan(protocol, settings.num_leaves, 1, settings.seed)
-    return replace(settings, protocol=replace(settings.protocol, **vars(protocol)))
-
-
-def _gossip(settings: Settings, **more: Any) -> Gossip:
-    keywords = settings.protocol.keywords() | more
-    keywords.update(seed=settings.seed, train_metrics_aggr_fn=_no_metrics)
-    if keywords["relay_actors"] is not None:
-        require_count("relay_actors", keywords["relay_actors"], most=MAX_ACTORS)
-    if settings.engine == "local":
-        keywords["relay_actors"] = 0  # even if an earlier job of the sweep started Ray
-    if isinstance(settings.protocol, TGLSettings):
-        return TGL(**keywords)
-    assert isinstance(settings.protocol, ELLSettings)
-    return Gossip(EpidemicLocal(keywords.pop("degree"), keywords.pop("direction")), **keywords)
 
 
 def _no_metrics(contents: list[RecordDict], key: str) -> MetricRecord:

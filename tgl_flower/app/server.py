@@ -12,9 +12,10 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord
 from flwr.serverapp import Grid
 
-from tgl_flower.app.methods import Method, Mixing, start_method, with_budgets
+from tgl_flower.app.methods import Method, Mixing, start_method
 from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.strategies import with_budgets
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.strategy.scores import quantiles

@@ -1,13 +1,10 @@
 """Every setting of an experiment, declared once for `tgl run` and `flwr run`."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
+from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
+from tgl_flower.declaration import setting
 from tgl_flower.errors import SettingError, require_choice, require_count
-
-
-def _setting(default: Any, meaning: str) -> Any:
-    return field(default=default, metadata={"meaning": meaning})
 
 
 @dataclass
@@ -15,14 +12,14 @@ class Task:
     """What the leaves learn, and how."""
 
     name: str = "digits"
-    data: str | None = _setting(None, "a Hugging Face Hub id or a local folder")
-    label: str = _setting("label", "the column that holds the classes")
-    model: str = _setting("mlp", "mlp or lenet")
-    partition: str = _setting("dirichlet", "iid or dirichlet")
-    alpha: float = _setting(0.1, "the Dirichlet concentration; smaller is less even")
-    lr: float = _setting(0.1, "the learning rate")
-    local_steps: int = _setting(3, "SGD steps in a round")
-    batch_size: int = _setting(32, "samples in a step")
+    data: str | None = setting(None, "a Hugging Face Hub id or a local folder")
+    label: str = setting("label", "the column that holds the classes")
+    model: str = setting("mlp", "mlp or lenet")
+    partition: str = setting("dirichlet", "iid or dirichlet")
+    alpha: float = setting(0.1, "the Dirichlet concentration; smaller is less even")
+    lr: float = setting(0.1, "the learning rate")
+    local_steps: int = setting(3, "SGD steps in a round")
+    batch_size: int = setting(32, "samples in a step")
 
     def __post_init__(self) -> None:
         for name, value in (("alpha", self.alpha), ("lr", self.lr)):
@@ -42,65 +39,18 @@ TASKS = {
 
 
 @dataclass
-class ProtocolSettings:
-    """FedAvg's settings, which every protocol has. All but `name` are a strategy's keywords."""
-
-    name: str = "fedavg"
-    weighted_by_key: str | None = _setting(None, "num-examples, or null for equal weights")
-
-    def __post_init__(self) -> None:
-        if self.weighted_by_key is not None:
-            require_choice("weighted_by_key", self.weighted_by_key, ["num-examples"])
-
-    def keywords(self) -> dict[str, Any]:
-        """The settings, as keyword arguments."""
-        return {key: value for key, value in asdict(self).items() if key != "name"}
-
-
-@dataclass
-class RelaySettings(ProtocolSettings):
-    """The settings of every protocol that runs on relays."""
-
-    relay_actors: int | None = _setting(None, "Ray actors that the relays share; null is 2")
-    relay_num_gpus: float = _setting(0.0, "the GPU fraction of each relay actor")
-
-
-@dataclass
-class TGLSettings(RelaySettings):
-    """Tiered Gossip Learning. Budgets left at null are chosen from the number of leaves."""
-
-    name: str = "tgl"
-    num_relays: int | None = _setting(None, "n_r; null chooses it: 20 for 100 leaves")
-    push_budget: int | None = _setting(None, "b_lr, leaves that each relay draws: 10 for 100")
-    gossip_budget: int | None = _setting(None, "b_rr, relays that each relay sends to: 5 for 100")
-    pull_budget: int | None = _setting(None, "b_rl, relays that each leaf draws: 1")
-
-
-@dataclass
-class ELLSettings(RelaySettings):
-    """EL-Local."""
-
-    name: str = "ell"
-    degree: int = _setting(4, "others that each leaf sends to")
-    direction: str = _setting("push", "push, or pull to ask that many others instead")
-
-
-PROTOCOLS = {"tgl": TGLSettings, "ell": ELLSettings, "fedavg": ProtocolSettings}
-
-
-@dataclass
 class Settings:
     """One experiment."""
 
     task: Task = field(default_factory=Task)
     protocol: ProtocolSettings = field(default_factory=TGLSettings)
-    num_leaves: int = _setting(100, "leaves, each with its own share of the training set")
-    num_rounds: int = _setting(30, "rounds of training and mixing")
-    eval_every: int = _setting(10, "rounds between evaluations; the last round always has one")
-    seed: int = _setting(0, "fixes the partition, start model, batches and graphs")
-    device: str = _setting("cpu", "cpu or cuda, for the leaves")
-    engine: str = _setting("local", "local (in this process) or ray")
-    out: str | None = _setting(None, "the run folder; null makes a new one under runs/")
+    num_leaves: int = setting(100, "leaves, each with its own share of the training set")
+    num_rounds: int = setting(30, "rounds of training and mixing")
+    eval_every: int = setting(10, "rounds between evaluations; the last round always has one")
+    seed: int = setting(0, "fixes the partition, start model, batches and graphs")
+    device: str = setting("cpu", "cpu or cuda, for the leaves")
+    engine: str = setting("local", "local (in this process) or ray")
+    out: str | None = setting(None, "the run folder; null makes a new one under runs/")
 
     def __post_init__(self) -> None:
         require_count("num_leaves", self.num_leaves, most=1_000_000)

@@ -33,7 +33,9 @@ def load_dataset(source: str | None, label: str = "label") -> Dataset:
     std = float(np.sqrt(np.average((np.arange(len(counts)) - mean) ** 2, weights=counts))) or 1.0
 
     def examples(split: Split) -> Examples:
-        return Examples(torch.from_numpy(split.pixels), torch.from_numpy(split.labels), mean, std)
+        return Examples(
+            torch.from_numpy(split.pixels), torch.from_numpy(split.labels), (mean,), (std,)
+        )
 
     num_classes = int(max(train.labels.max(), test.labels.max())) + 1
     return Dataset(examples(train), examples(test), num_classes)

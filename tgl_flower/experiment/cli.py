@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from tgl_flower import __version__
-from tgl_flower.app.settings import PROTOCOLS, TASKS
+from tgl_flower.app.protocol_settings import PROTOCOLS
+from tgl_flower.app.settings import TASKS
 from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.errors import SettingError, TGLError
 from tgl_flower.experiment.config import FIELDS, jobs_from_overrides

@@ -15,7 +15,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tgl_flower.app.settings import PROTOCOLS, TASKS, ProtocolSettings, Settings, Task
+from tgl_flower.app.protocol_settings import PROTOCOLS, ProtocolSettings
+from tgl_flower.app.settings import TASKS, Settings, Task
 from tgl_flower.errors import SettingError, require_choice
 
 MAX_JOBS = 10_000
