@@ -7,10 +7,21 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
 from tgl_flower.errors import SettingError
 from tgl_flower.randomness import Purpose, stream
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A round's model-sized messages, by stage. What a node gives itself is free."""
+
+    push: int
+    gossip: int
+    pull: int
+    busiest: int  # models in plus out at the busiest node, leaf or relay
 
 
 @dataclass(frozen=True)
@@ -42,10 +53,24 @@ class RoundPlan:
         return cls(itself, [graph], itself, tiered=False)
 
     @property
+    def traffic(self) -> Traffic:
+        """The round's edges in each stage, and the load on its busiest node."""
+        at_relays = np.zeros(self.push.shape[0], dtype=np.int64)
+        for hop in self.gossip:
+            at_relays += _received(hop) + _sent(hop) - 2 * (hop.diagonal() != 0)
+        gossip = int(at_relays.sum()) // 2
+        if not self.tiered:
+            return Traffic(0, gossip, 0, int(at_relays.max(initial=0)))
+        at_relays += _received(self.push) + _sent(self.pull)
+        at_leaves = _sent(self.push) + _received(self.pull)
+        busiest = max(at_relays.max(initial=0), at_leaves.max(initial=0))
+        return Traffic(int(self.push.nnz), gossip, int(self.pull.nnz), int(busiest))
+
+    @property
     def edges(self) -> int:
-        """Model-sized messages in the round. What a node gives itself is free."""
-        between_relays = sum(hop.nnz - np.count_nonzero(hop.diagonal()) for hop in self.gossip)
-        return int(between_relays + (self.push.nnz + self.pull.nnz if self.tiered else 0))
+        """Model-sized messages in the round."""
+        traffic = self.traffic
+        return traffic.push + traffic.gossip + traffic.pull
 
 
 class Protocol(typing.Protocol):
@@ -70,6 +95,14 @@ def rows(stage: csr_array) -> Iterator[list[tuple[int, float]]]:
     """Each row's (column, weight) pairs, by column."""
     pairs = list(zip(stage.indices.tolist(), stage.data.tolist(), strict=True))
     return (pairs[start:stop] for start, stop in pairwise(stage.indptr.tolist()))
+
+
+def _received(stage: csr_array) -> NDArray[np.int64]:
+    return np.diff(stage.indptr)
+
+
+def _sent(stage: csr_array) -> NDArray[np.int64]:
+    return np.bincount(stage.indices, minlength=stage.shape[1])
 
 
 def _weights(stage: str, given: Any, shape: tuple[int, int] | None = None) -> csr_array:
