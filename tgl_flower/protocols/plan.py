@@ -98,7 +98,7 @@ def rows(stage: csr_array) -> Iterator[list[tuple[int, float]]]:
 
 
 def _received(stage: csr_array) -> NDArray[np.int64]:
-    return np.diff(stage.indptr)
+    return np.asarray(np.diff(stage.indptr), dtype=np.int64)
 
 
 def _sent(stage: csr_array) -> NDArray[np.int64]:
