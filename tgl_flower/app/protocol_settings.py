@@ -1,10 +1,11 @@
 """The settings of each protocol."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tgl_flower.declaration import setting
-from tgl_flower.errors import require_choice
+from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.imports import is_import_path
 
 
 @dataclass
@@ -40,6 +41,8 @@ class TGLSettings(RelaySettings):
     push_budget: int | None = setting(None, "b_lr, leaves that each relay draws: 10 for 100")
     gossip_budget: int | None = setting(None, "b_rr, relays that each relay sends to: 5 for 100")
     pull_budget: int | None = setting(None, "b_rl, relays that each leaf draws: 1")
+    gossip_graph: str | None = setting(None, "a flat graph for the relays; null is the paper's")
+    gossip_hops: int = setting(1, "times that the relays gossip in a round")
 
 
 @dataclass
@@ -51,4 +54,118 @@ class ELLSettings(RelaySettings):
     direction: str = setting("push", "push, or pull to ask that many others instead")
 
 
-PROTOCOLS = {"tgl": TGLSettings, "ell": ELLSettings, "fedavg": ProtocolSettings}
+@dataclass
+class OracleSettings(RelaySettings):
+    """EL-Oracle."""
+
+    name: str = "el_oracle"
+    degree: int = setting(4, "neighbours of each leaf")
+
+
+@dataclass
+class ErdosRenyiSettings(RelaySettings):
+    """A fresh Erdos-Renyi graph in each round."""
+
+    name: str = "erdos_renyi"
+    degree: int = setting(4, "neighbours of a leaf, on average")
+
+
+@dataclass
+class ExponentialSettings(RelaySettings):
+    """The exponential graph."""
+
+    name: str = "exponential"
+    one_peer: bool = setting(False, "true to use one of the log2(n) peers a round, in turn")
+
+
+@dataclass
+class BaseGraphSettings(RelaySettings):
+    """The Base-(k+1) Graph."""
+
+    name: str = "base_graph"
+    degree: int = setting(4, "k, the most neighbours of a leaf")
+
+
+@dataclass
+class RingSettings(RelaySettings):
+    """A ring."""
+
+    name: str = "ring"
+
+
+@dataclass
+class TorusSettings(RelaySettings):
+    """A grid that wraps round."""
+
+    name: str = "torus"
+    rows: int | None = setting(None, "rows of the grid; null is as square as can be")
+
+
+@dataclass
+class CompleteSettings(RelaySettings):
+    """The complete graph."""
+
+    name: str = "complete"
+
+
+@dataclass
+class BipartiteSettings(RelaySettings):
+    """The complete bipartite graph."""
+
+    name: str = "bipartite"
+    side: int | None = setting(None, "leaves on the first side; null is half")
+
+
+@dataclass
+class HierarchicalSettings(RelaySettings):
+    """Hierarchical federated learning."""
+
+    name: str = "hierarchical"
+    num_relays: int | None = setting(None, "edge servers; null is about sqrt(num_leaves)")
+    cloud_every: int = setting(2, "rounds between the cloud's averages; 1 is FedAvg")
+
+
+@dataclass
+class GraphSettings(RelaySettings):
+    """A graph of the user's."""
+
+    name: str = "graph"
+    graph: str | None = setting(None, "an edge-list file, or a function: networkx.wheel_graph")
+
+
+@dataclass
+class OwnSettings(RelaySettings):
+    """A class of the user's. `name` is its import path."""
+
+    name: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+PROTOCOLS: dict[str, type[ProtocolSettings]] = {
+    kind.name: kind
+    for kind in (
+        TGLSettings,
+        ELLSettings,
+        ProtocolSettings,
+        OracleSettings,
+        ErdosRenyiSettings,
+        ExponentialSettings,
+        BaseGraphSettings,
+        RingSettings,
+        TorusSettings,
+        CompleteSettings,
+        BipartiteSettings,
+        HierarchicalSettings,
+        GraphSettings,
+    )
+}
+
+
+def settings_class(name: str) -> type[ProtocolSettings]:
+    """The class that holds the settings of `protocol=name`, as config.yaml records them."""
+    if name not in PROTOCOLS and not is_import_path(name):
+        raise SettingError(
+            f"protocol={name} is unknown. Choose from: {', '.join(PROTOCOLS)}. "
+            "Or name a class of your own, as module.Class."
+        )
+    return PROTOCOLS.get(name, OwnSettings)

@@ -1,14 +1,42 @@
 """From an experiment's settings to its protocol and its strategy."""
 
-from dataclasses import replace
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
-from tgl_flower.app.protocol_settings import ELLSettings, RelaySettings, TGLSettings
+from tgl_flower import protocols
+from tgl_flower.app.protocol_settings import (
+    GraphSettings,
+    OwnSettings,
+    RelaySettings,
+    TGLSettings,
+)
 from tgl_flower.app.settings import Settings
-from tgl_flower.errors import require_count
-from tgl_flower.protocols import EpidemicLocal, Protocol, Tiered, draw_plan
+from tgl_flower.errors import SettingError, TGLError, require_count
+from tgl_flower.imports import import_named, is_import_path
+from tgl_flower.protocols import GraphFamily, Protocol, Tiered, draw_plan, read_edge_list
+from tgl_flower.protocols.graph import as_protocol
+from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
 from tgl_flower.strategy import TGL, Gossip
 from tgl_flower.strategy.hosting import MAX_ACTORS
+
+_BUILT_IN: dict[str, Callable[..., Protocol]] = {
+    "ell": protocols.EpidemicLocal,
+    "el_oracle": protocols.EpidemicOracle,
+    "erdos_renyi": protocols.ErdosRenyi,
+    "exponential": protocols.Exponential,
+    "base_graph": protocols.BaseGraph,
+    "ring": protocols.Ring,
+    "torus": protocols.Torus,
+    "complete": protocols.Complete,
+    "bipartite": protocols.Bipartite,
+    "hierarchical": protocols.Hierarchical,
+}
+_RELAY_GRAPHS = [*BUDGETED, *FIXED]
+_FILE_ENDINGS = ".csv", ".edgelist", ".edges", ".tsv", ".txt"
 
 
 def protocol_of(settings: Settings) -> Protocol:
@@ -19,22 +47,75 @@ def protocol_of(settings: Settings) -> Protocol:
 
 
 def with_budgets(settings: Settings) -> Settings:
-    """The settings with TGL's open budgets filled in. Refuses a protocol that cannot run."""
-    if not isinstance(settings.protocol, RelaySettings):
+    """The settings with open budgets and full paths filled in. Refuses what cannot run."""
+    if not isinstance(given := settings.protocol, RelaySettings):
         return settings
     protocol = protocol_of(settings)
     draw_plan(protocol, settings.num_leaves, 1, settings.seed)
-    return replace(settings, protocol=replace(settings.protocol, **vars(protocol)))
+    filled: dict[str, Any] = {}
+    if isinstance(given, TGLSettings):
+        filled = vars(protocol) | {"gossip_graph": given.gossip_graph}
+        if given.gossip_graph and given.gossip_graph not in _RELAY_GRAPHS:
+            filled["gossip_graph"] = _file(given.gossip_graph) or given.gossip_graph
+    elif isinstance(given, GraphSettings) and given.graph:
+        filled = {"graph": _file(given.graph) or given.graph}
+    elif given.name == "hierarchical" and isinstance(protocol, protocols.Hierarchical):
+        filled = {"num_relays": protocol.relays_for(settings.num_leaves)}
+    return replace(settings, protocol=replace(given, **filled))
 
 
 def gossip_strategy(settings: Settings, **more: Any) -> Gossip:
-    keywords = settings.protocol.keywords() | more
+    """The strategy of a protocol that runs on relays, with `more` of its keywords."""
+    given, own = settings.protocol, settings.protocol.keywords()
+    keywords = {f.name: own.pop(f.name) for f in fields(RelaySettings) if f.name in own} | more
     keywords.update(seed=settings.seed)
     if keywords["relay_actors"] is not None:
         require_count("relay_actors", keywords["relay_actors"], most=MAX_ACTORS)
     if settings.engine == "local":
         keywords["relay_actors"] = 0  # even if an earlier job of the sweep started Ray
-    if isinstance(settings.protocol, TGLSettings):
-        return TGL(**keywords)
-    assert isinstance(settings.protocol, ELLSettings)
-    return Gossip(EpidemicLocal(keywords.pop("degree"), keywords.pop("direction")), **keywords)
+    if isinstance(given, TGLSettings):
+        if given.gossip_graph and given.gossip_graph not in _RELAY_GRAPHS:
+            own["gossip_graph"] = _graph("gossip_graph", given.gossip_graph, settings.seed)
+        return TGL(**own | keywords)
+    if isinstance(given, GraphSettings):
+        return Gossip(_graph("graph", given.graph or "", settings.seed), **keywords)
+    if isinstance(given, OwnSettings):
+        return Gossip(_own("protocol", given.name, given.arguments), **keywords)
+    return Gossip(_BUILT_IN[given.name](**own), **keywords)
+
+
+def _graph(setting: str, source: str, seed: int) -> Protocol:
+    """The graph in an edge list, or the one that a function or a protocol's class makes."""
+    if path := _file(source):
+        return read_edge_list(path)
+    if not is_import_path(source):
+        names = f"{', '.join(_RELAY_GRAPHS)}, or " if setting == "gossip_graph" else ""
+        raise SettingError(
+            f"{setting}={source or 'null'} names no graph. Give {names}an edge-list file or a "
+            "function such as networkx.wheel_graph."
+        )
+    found = import_named(setting, source)
+    return _own(setting, source, {}) if hasattr(found, "plan") else GraphFamily(found, seed)
+
+
+def _file(source: str) -> str | None:
+    """The full path, if this is meant as a file and not as an import path."""
+    path = Path(source).expanduser() if source.startswith("~/") else Path(source)
+    meant = "/" in source or path.suffix.lower() in _FILE_ENDINGS
+    with suppress(OSError):  # a name that no file can have
+        meant = meant or path.is_file()
+    return str(path.absolute()) if meant else None
+
+
+def _own(setting: str, path: str, arguments: Mapping[str, Any]) -> Protocol:
+    make = import_named(setting, path)
+    try:
+        return as_protocol(make(**arguments))
+    except TGLError:
+        raise
+    except Exception as error:  # the user's own code
+        call = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+        raise SettingError(
+            f"{path}({call}) failed ({type(error).__name__}: {error}). It takes "
+            f"{inspect.signature(make)}. Give each argument as protocol.NAME=VALUE."
+        ) from error

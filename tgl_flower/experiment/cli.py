@@ -2,18 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tgl_flower import __version__
-from tgl_flower.app.protocol_settings import PROTOCOLS
+from tgl_flower.app.protocol_settings import PROTOCOLS, RelaySettings
 from tgl_flower.app.settings import TASKS
 from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.experiment.config import FIELDS, jobs_from_overrides
+from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
 
 _EXAMPLES = """examples:
   tgl run task=digits protocol=tgl protocol.num_relays=20 num_rounds=30 seed=1 out=runs/first
-  tgl run -m protocol=tgl,ell,fedavg seed=1,2,3"""
+  tgl run -m protocol=tgl,ell,fedavg seed=1,2,3
+  tgl run protocol=my_protocols.Star protocol.spokes=3"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,12 +58,29 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _settings_help() -> str:
-    rows = [("task=digits", ", ".join(TASKS)), ("protocol=tgl", ", ".join(PROTOCOLS))]
-    for key, field in FIELDS.items():
-        default = "null" if field.default is None else field.default
-        rows.append((f"{key}={default}", field.metadata["meaning"]))
-    lines = (f"  {setting:<31} {meaning}" for setting, meaning in rows)
-    return "\n".join(["settings, with their defaults (each task has its own task.*):", *lines])
+    shared = declared("protocol.", RelaySettings)
+    general = {k: f for k, f in FIELDS.items() if k in shared or not k.startswith("protocol.")}
+    lines = [
+        "settings, with their defaults (each task has its own task.*):",
+        _row("task", "digits", ", ".join(TASKS)),
+        _row("protocol", "tgl", f"{', '.join(PROTOCOLS)}, or your own module.Class"),
+        *_rows(general),
+    ]
+    for name, kind in PROTOCOLS.items():
+        if own := {k: f for k, f in declared("protocol.", kind).items() if k not in shared}:
+            lines += [f"\nwith protocol={name}:", *_rows(own)]
+    return "\n".join(lines)
+
+
+def _rows(fields: Mapping[str, Any]) -> list[str]:
+    return [_row(key, field.default, field.metadata["meaning"]) for key, field in fields.items()]
+
+
+def _row(key: str, default: object, meaning: str) -> str:
+    setting = f"{key}={'null' if default is None else default}"
+    return textwrap.fill(
+        meaning, 100, initial_indent=f"  {setting:<31} ", subsequent_indent=" " * 34
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """From Hydra overrides, or a Flower run config, to the settings of each job."""
 
+import inspect
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from itertools import islice, product
 from math import prod
@@ -15,28 +17,41 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tgl_flower.app.protocol_settings import PROTOCOLS, ProtocolSettings
+from tgl_flower.app.protocol_settings import (
+    PROTOCOLS,
+    OwnSettings,
+    ProtocolSettings,
+    settings_class,
+)
 from tgl_flower.app.settings import TASKS, Settings, Task
 from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.imports import import_named, is_import_path
 
 MAX_JOBS = 10_000
 
 _GROUPS: dict[str, Mapping[str, Any]] = {"task": TASKS, "protocol": PROTOCOLS}
 _RUN_CONFIG_LISTS = {"task", "protocol", "seed"}
+_PATHS = {"task.data", "task.weights", "protocol.graph", "protocol.gossip_graph"}
+_OWN = "own"  # Hydra's name for every class of a user's
+# The keys of `flwr run` are fixed, so this one carries all of such a class's: "spokes=3 hub=0".
+_ARGUMENTS = "protocol.arguments"
 
 
-def _declared(prefix: str, kind: Any) -> dict[str, Any]:
+def declared(prefix: str, kind: Any) -> dict[str, Any]:
+    """The settings that a dataclass declares, by key."""
     return {prefix + field.name: field for field in fields(kind) if field.metadata}
 
 
 # Every key that can be overridden, with the dataclass field that declares it.
-FIELDS = _declared("", Settings) | _declared("task.", Task)
+FIELDS = declared("", Settings) | declared("task.", Task)
 for _kind in PROTOCOLS.values():
-    FIELDS |= _declared("protocol.", _kind)
+    FIELDS |= declared("protocol.", _kind)
 
 # `flwr run` has the same keys, without their group: TOML cannot hold both `task` and `task.lr`.
 RUN_CONFIG_KEYS = {
-    key.rpartition(".")[2].replace("_", "-"): key for key in [*_GROUPS, *FIELDS] if key != "engine"
+    key.rpartition(".")[2].replace("_", "-"): key
+    for key in [*_GROUPS, *FIELDS, _ARGUMENTS]
+    if key != "engine"
 }
 
 
@@ -54,32 +69,57 @@ class Job:
 
     def settings(self) -> Settings:
         """Compose and check the settings."""
-        for group, options in _GROUPS.items():
-            if group in self.overrides:
-                require_choice(group, self.overrides[group], options)
+        if "task" in self.overrides:
+            require_choice("task", self.overrides["task"], TASKS)
+        name = _protocol(self.overrides)
+        kind = settings_class(name)
         for key in self.overrides:
             if not _applies(key, self.overrides):
-                owners = [name for name in PROTOCOLS if _applies(key, {"protocol": name})]
-                raise SettingError(
-                    f"{key} is not a setting of protocol={_protocol(self.overrides)}. "
-                    f"Leave it out, or use protocol={owners[0]}."
-                )
-        try:
-            with initialize(version_base=None):
-                config = compose("tgl", [f"{key}={value}" for key, value in self.overrides.items()])
-            return cast(Settings, OmegaConf.to_object(config))
-        except (HydraException, OmegaConfBaseException) as error:
-            cause = error.__cause__ or error
-            key = str(getattr(cause, "full_key", None) or "A setting")
-            raise SettingError(f"{key} has a bad value: {str(cause).splitlines()[0]}.") from error
+                raise _not_its_setting(key, name)
+        if kind is not OwnSettings:
+            return _compose(self.overrides)
+        shared = declared("protocol.", kind)
+        own = [key for key in self.overrides if key.startswith("protocol.") and key not in shared]
+        rest = {key: value for key, value in self.overrides.items() if key not in own}
+        settings = _compose(rest | {"protocol": _OWN})
+        arguments = {
+            key.removeprefix("protocol."): _parse(f"{key}={self.overrides[key]}").value()
+            for key in own
+        }
+        protocol = replace(cast(OwnSettings, settings.protocol), name=name, arguments=arguments)
+        return replace(settings, protocol=protocol)
 
 
 def jobs_from_overrides(overrides: Sequence[str], sweep: bool) -> list[Job]:
     """The jobs of `tgl run [-m] key=value ...`."""
+    return _jobs(_values(overrides, sweep), sweep)
+
+
+def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
+    """The jobs of `flwr run --run-config ...`."""
+    values = {"engine": ["ray"]}
+    for name, value in run_config.items():
+        require_choice("run-config key", name, RUN_CONFIG_KEYS)
+        key = RUN_CONFIG_KEYS[name]
+        if value == "":
+            continue
+        if key == _ARGUMENTS:
+            pairs = re.split(r"[\s,]+(?=\w+=)", str(value).strip())
+            values |= _values([f"protocol.{pair}" for pair in pairs], sweep=True)
+        elif key in _RUN_CONFIG_LISTS:
+            values[key] = list(dict.fromkeys(part.strip() for part in str(value).split(",")))
+        elif isinstance(value, str) and value != "null":
+            values[key] = [_quoted(value)]
+        else:
+            values[key] = [str(value)]
+    return _jobs(values, sweep=any(len(options) > 1 for options in values.values()))
+
+
+def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for text in overrides:
         key, _, value = text.partition("=")
-        is_path = key == "out" or (key == "task.data" and not (sweep and "," in value))
+        is_path = key == "out" or (key in _PATHS and not (sweep and "," in value))
         if is_path and value != "null" and not value.startswith(("'", '"')):
             text = f"{key}={_quoted(value)}"  # or 2027_01 would be read as the number 202701
         override = _parse(text)
@@ -95,24 +135,18 @@ def jobs_from_overrides(overrides: Sequence[str], sweep: bool) -> list[Job]:
                 f"{text} has several values. Add -m and a list, such as seed=1,2,3, to run a "
                 f"sweep. If it is one value, quote it: \"{key}='a,b'\"."
             )
-    return _jobs(values, sweep)
+    return values
 
 
-def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
-    """The jobs of `flwr run --run-config ...`."""
-    values = {"engine": ["ray"]}
-    for name, value in run_config.items():
-        require_choice("run-config key", name, RUN_CONFIG_KEYS)
-        key = RUN_CONFIG_KEYS[name]
-        if value == "":
-            continue
-        if key in _RUN_CONFIG_LISTS:
-            values[key] = list(dict.fromkeys(part.strip() for part in str(value).split(",")))
-        elif isinstance(value, str) and value != "null":
-            values[key] = [_quoted(value)]
-        else:
-            values[key] = [str(value)]
-    return _jobs(values, sweep=any(len(options) > 1 for options in values.values()))
+def _compose(overrides: Mapping[str, str]) -> Settings:
+    try:
+        with initialize(version_base=None):
+            config = compose("tgl", [f"{key}={value}" for key, value in overrides.items()])
+        return cast(Settings, OmegaConf.to_object(config))
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = error.__cause__ or error
+        key = str(getattr(cause, "full_key", None) or "A setting")
+        raise SettingError(f"{key} has a bad value: {str(cause).splitlines()[0]}.") from error
 
 
 def _quoted(text: str) -> str:
@@ -127,16 +161,33 @@ def _parse(text: str) -> Override:
             f"Cannot read {text!r}. Write key=value, and quote a value that has special "
             "characters: \"task.label='kind (short)'\"."
         ) from error
-    key, known = override.key_or_group, [*_GROUPS, *FIELDS]
-    if key not in known or override.is_delete():
-        short = RUN_CONFIG_KEYS.get(key.lower().replace("_", "-"))
-        close = [short] if short else get_close_matches(key.lower(), known, n=1)
-        hint = f"Did you mean {close[0]}? " if close else ""
-        raise SettingError(f"{key} is not a setting. {hint}`tgl run --help` lists them all.")
+    if override.is_delete():
+        raise _unknown(override.key_or_group)
     return override
 
 
+def _unknown(key: str) -> SettingError:
+    short = RUN_CONFIG_KEYS.get(key.lower().replace("_", "-"))
+    known = [*_GROUPS, *FIELDS]
+    close = [short] if short in known else get_close_matches(key.lower(), known, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return SettingError(f"{key} is not a setting. {hint}`tgl run --help` lists them all.")
+
+
+def _not_its_setting(key: str, protocol: str) -> SettingError:
+    if protocol in PROTOCOLS:
+        owners = [name for name in PROTOCOLS if _applies(key, {"protocol": name})]
+        way_out = f"Leave it out, or use protocol={owners[0]}." if owners else "Leave it out."
+    else:
+        way_out = f"Its arguments are: {', '.join(_arguments_of(protocol) or ['none'])}."
+    return SettingError(f"{key} is not a setting of protocol={protocol}. {way_out}")
+
+
 def _jobs(values: Mapping[str, list[str]], sweep: bool) -> list[Job]:
+    has_own = any(map(is_import_path, values.get("protocol", [])))
+    for key in values:
+        if key not in (*_GROUPS, *FIELDS) and not (has_own and key.startswith("protocol.")):
+            raise _unknown(key)
     if not 0 < prod(map(len, values.values())) <= MAX_JOBS:
         raise SettingError(f"A sweep needs from 1 to {MAX_JOBS:,} jobs. Change its lists.")
     varied = [key for key, options in values.items() if len(options) > 1]
@@ -157,12 +208,29 @@ def _jobs(values: Mapping[str, list[str]], sweep: bool) -> list[Job]:
 
 
 def _protocol(overrides: Mapping[str, str]) -> str:
-    return overrides.get("protocol", Settings().protocol.name)
+    # Hydra keeps a value's quotes, and escapes the colon of module:Class.
+    return overrides.get("protocol", Settings().protocol.name).replace("\\", "").strip("'\"")
 
 
 def _applies(key: str, overrides: Mapping[str, str]) -> bool:
-    kind = PROTOCOLS.get(_protocol(overrides))
-    return not key.startswith("protocol.") or kind is None or key in _declared("protocol.", kind)
+    name = _protocol(overrides)
+    if not key.startswith("protocol.") or key in declared("protocol.", OwnSettings):
+        return True
+    if name in PROTOCOLS:
+        return key in declared("protocol.", PROTOCOLS[name])
+    arguments = _arguments_of(name) if is_import_path(name) else None
+    return arguments is None or key.removeprefix("protocol.") in arguments
+
+
+def _arguments_of(path: str) -> list[str] | None:
+    """The keywords of a user's class. None if it takes any, or if its job will fail anyway."""
+    try:
+        parameters = inspect.signature(import_named("protocol", path)).parameters.values()
+    except ValueError:
+        return None
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return [parameter.name for parameter in parameters]
 
 
 def _register() -> None:
@@ -170,6 +238,7 @@ def _register() -> None:
     for group, options in _GROUPS.items():
         for name, node in options.items():
             store.store(name, node, group)
+    store.store(_OWN, OwnSettings, "protocol")
     store.store("tgl-settings", Settings(protocol=ProtocolSettings()))  # any protocol merges in
     defaults = Settings()
     groups = [{"task": defaults.task.name}, {"protocol": defaults.protocol.name}]

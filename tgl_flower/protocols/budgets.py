@@ -5,7 +5,9 @@ from math import ceil, log2, sqrt
 
 from numpy.random import Generator
 
-from tgl_flower.protocols.plan import RoundPlan
+from tgl_flower.protocols.graph import Graph
+from tgl_flower.protocols.plan import Protocol, RoundPlan
+from tgl_flower.protocols.relay_gossip import checked_gossip, takes_budget
 from tgl_flower.protocols.tiered import Tiered, check_budgets
 
 
@@ -17,9 +19,13 @@ class Budgets:
     push_budget: int | None = None
     gossip_budget: int | None = None
     pull_budget: int | None = None
+    gossip_graph: str | Protocol | None = None
+    gossip_hops: int = 1
 
     def __post_init__(self) -> None:
         check_budgets(self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget)
+        graph = checked_gossip(self.gossip_graph, self.gossip_hops, self.gossip_budget)
+        object.__setattr__(self, "gossip_graph", graph)
 
     def chosen_for(self, num_leaves: int, num_training: int | None = None) -> Tiered:
         """Fill in the open budgets.
@@ -34,6 +40,8 @@ class Budgets:
         relays, push, gossip = self.num_relays, self.push_budget, self.gossip_budget
         pull = self.pull_budget or 1
         training = min(num_leaves, num_training or num_leaves)
+        if relays is None and isinstance(self.gossip_graph, Graph):
+            relays = len(self.gossip_graph.nodes)
         if relays is None:
             wanted = max(round(2 * sqrt(training)), ceil(training / push) if push else 1)
             relays = max(min(wanted, training), (gossip or 0) + 1, pull)
@@ -42,7 +50,11 @@ class Budgets:
             enough = num_leaves * (1 - (1 - training / num_leaves) ** (1 / relays))
             push = min(round(enough), ceil(2 * num_leaves / relays))
             push = max(push, min(2, training))  # so that a round never rests on a single leaf
-        return Tiered(relays, push, ceil(log2(relays)) if gossip is None else gossip, pull)
+        if gossip is None:
+            gossip = ceil(log2(relays)) if takes_budget(self.gossip_graph) else 0
+            if self.gossip_graph == "el_oracle":
+                gossip += relays * gossip % 2  # a regular graph needs one of the two to be even
+        return Tiered(relays, push, gossip, pull, self.gossip_graph, self.gossip_hops)
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         """TGL's plan, with the budgets chosen for these leaves."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from numpy.random import Generator
 
-from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.errors import require_choice, require_count
+from tgl_flower.protocols.links import require_others
 from tgl_flower.protocols.plan import RoundPlan
 from tgl_flower.protocols.sampling import gossip_by_pull, gossip_by_push
 
@@ -24,11 +25,7 @@ class EpidemicLocal:
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         """A fresh random graph, with num_leaves * degree edges."""
-        if self.degree >= num_leaves:
-            raise SettingError(
-                f"degree={self.degree} is more than the {num_leaves - 1} other leaves in this "
-                "run. Lower it, or run with more leaves."
-            )
+        require_others(self.degree, num_leaves)
         return RoundPlan.flat(_GOSSIP[self.direction](num_leaves, self.degree, rng))
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """The round plan: one round of any averaging protocol, as sparse weight matrices."""
 
+import traceback
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import SettingError, TGLError
 from tgl_flower.randomness import Purpose, stream
 
 
@@ -74,7 +75,10 @@ class RoundPlan:
 
 
 class Protocol(typing.Protocol):
-    """Anything that draws round plans. All its randomness must come from `rng`."""
+    """Anything that draws round plans. All its randomness must come from `rng`.
+
+    One whose plans repeat may say after how many rounds, with a method `cycle(num_leaves)`.
+    """
 
     def plan(self, num_leaves: int, round_number: int, rng: np.random.Generator) -> RoundPlan:
         """The plan of round `round_number`, counted from 1."""
@@ -82,7 +86,26 @@ class Protocol(typing.Protocol):
 
 def draw_plan(protocol: Protocol, num_leaves: int, round_number: int, seed: int) -> RoundPlan:
     """The plan of one round. Every node that knows the seed draws the same one."""
-    plan = protocol.plan(num_leaves, round_number, stream(seed, Purpose.PLAN, round_number))
+    rng = stream(seed, Purpose.PLAN, round_number)
+    return checked_plan(protocol, num_leaves, round_number, rng)
+
+
+def checked_plan(
+    protocol: Protocol, num_leaves: int, round_number: int, rng: np.random.Generator
+) -> RoundPlan:
+    """`protocol.plan`, with whatever a user's own can get wrong turned into a clear error."""
+    try:
+        plan = protocol.plan(num_leaves, round_number, rng)
+    except TGLError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise SettingError(
+            f"{type(protocol).__name__}.plan(num_leaves, round_number, rng) failed in round "
+            f"{round_number}{place} ({type(error).__name__}: {error}). Correct it there."
+        ) from error
     if not isinstance(plan, RoundPlan) or plan.push.shape[1] != num_leaves:
         raise SettingError(
             f"{type(protocol).__name__}.plan must return a RoundPlan for the {num_leaves} leaves "

@@ -4,23 +4,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from tgl_flower.errors import SettingError
-
-MAX_STAGE_EDGES = 20_000_000
+from tgl_flower.protocols.links import require_edges
 
 
 def each_receiver_picks(
     receivers: int, senders: int, budget: int, rng: np.random.Generator
 ) -> csr_array:
     """Each receiver draws `budget` senders."""
-    return _links(_distinct(receivers, senders, budget, rng), senders)
+    return hearing(_distinct(receivers, senders, budget, rng), senders)
 
 
 def gossip_by_pull(nodes: int, budget: int, rng: np.random.Generator) -> csr_array:
     """Each node draws `budget` others, and averages their models with its own."""
     itself = np.arange(nodes)[:, None]
     others = _distinct(nodes, nodes - 1, budget, rng)
-    return _links(np.hstack([itself, others + (others >= itself)]), nodes)
+    return hearing(np.hstack([itself, others + (others >= itself)]), nodes)
 
 
 def gossip_by_push(nodes: int, budget: int, rng: np.random.Generator) -> csr_array:
@@ -28,7 +26,8 @@ def gossip_by_push(nodes: int, budget: int, rng: np.random.Generator) -> csr_arr
     return gossip_by_pull(nodes, budget, rng).T.tocsr()
 
 
-def _links(picks: NDArray[np.int64], senders: int) -> csr_array:
+def hearing(picks: NDArray[np.int64], senders: int) -> csr_array:
+    """The stage in which receiver i hears the senders in picks[i]."""
     receivers, budget = picks.shape
     starts = np.arange(receivers + 1) * budget
     return csr_array((np.ones(picks.size), picks.ravel(), starts), shape=(receivers, senders))
@@ -36,11 +35,7 @@ def _links(picks: NDArray[np.int64], senders: int) -> csr_array:
 
 def _distinct(draws: int, among: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """`draws` independent sets of `count` different numbers below `among`."""
-    if draws * count > MAX_STAGE_EDGES:
-        raise SettingError(
-            f"A stage with {draws * count:,} edges is past the limit of {MAX_STAGE_EDGES:,}. "
-            "Lower the budgets."
-        )
+    require_edges(draws * count, "Lower the budgets.")
     if count > 64:
         return np.stack([rng.choice(among, count, replace=False) for _ in range(draws)])
     # Floyd's algorithm, for all draws at once. It is quadratic in `count`, hence the case above.

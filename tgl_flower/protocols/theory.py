@@ -17,6 +17,7 @@ MAX_GAP_NODES = 2_000  # the eigenvalues come from a dense matrix, in cubic time
 # `describe` runs before every experiment, so it affords far less.
 _QUICK_NODES = 350
 _QUICK_LEAVES = 20_000
+_QUICK_EDGES = 100_000
 _QUICK_CYCLE = 32
 _QUICK_DRAWS = 4
 
@@ -39,9 +40,19 @@ def betas(protocol: Tiered, num_leaves: int) -> Betas:
     0.01336
     """
     require_count("num_leaves", num_leaves, least=protocol.push_budget)
+    if not _has_betas(protocol):
+        raise SettingError(
+            f"The beta factors hold for one hop of random gossip, not for {protocol}. "
+            "Use mean_spectral_gap."
+        )
     relays, sent = protocol.num_relays, protocol.gossip_budget
     lr = _beta_of_sample(protocol.push_budget, num_leaves)
-    rr = (1 - (1 - sent / (relays - 1)) ** relays) / sent - 1 / (relays - 1) if sent else 1.0
+    if not sent:
+        rr = 1.0
+    elif protocol.gossip_graph == "ell_pull":
+        rr = _beta_of_sample(sent + 1, relays)
+    else:
+        rr = (1 - (1 - sent / (relays - 1)) ** relays) / sent - 1 / (relays - 1)
     rl = _beta_of_sample(protocol.pull_budget, relays)
     return Betas(lr, rr, rl, lr * rr * rl, (lr * rr * rl + num_leaves / relays * lr * (1 + rr)) / 2)
 
@@ -120,15 +131,28 @@ def mean_spectral_gap(
 
 def describe(protocol: Protocol, num_leaves: int, seed: int) -> dict[str, float | bool | None]:
     """A protocol's facts, ready for JSON. The gap is None where it would take long."""
-    nodes = min(getattr(protocol, "num_relays", None) or num_leaves, num_leaves)
     facts: dict[str, float | bool | None] = {"spectral_gap": None}
-    small = nodes <= _QUICK_NODES and num_leaves <= _QUICK_LEAVES
-    if small and (_cycle(protocol, num_leaves) or 0) <= _QUICK_CYCLE:
+    if _is_quick(protocol, num_leaves):
         facts["spectral_gap"] = mean_spectral_gap(protocol, num_leaves, _QUICK_DRAWS, seed)
-    if isinstance(protocol, Tiered):
+    if isinstance(protocol, Tiered) and _has_betas(protocol):
         facts |= {f"beta_{name}": x for name, x in vars(betas(protocol, num_leaves)).items()}
         facts["load_balanced"] = is_load_balanced(protocol, num_leaves)
     return facts
+
+
+def _is_quick(protocol: Protocol, num_leaves: int) -> bool:
+    nodes = min(getattr(protocol, "num_relays", None) or num_leaves, num_leaves)
+    edges = 0
+    if isinstance(protocol, Tiered):
+        gossip = protocol.gossip_hops * (protocol.gossip_budget or protocol.num_relays)
+        edges = protocol.num_relays * (protocol.push_budget + gossip)
+        edges += num_leaves * protocol.pull_budget
+    small = nodes <= _QUICK_NODES and num_leaves <= _QUICK_LEAVES and edges <= _QUICK_EDGES
+    return small and (_cycle(protocol, num_leaves) or 0) <= _QUICK_CYCLE
+
+
+def _has_betas(protocol: Tiered) -> bool:
+    return protocol.gossip_graph in (None, "ell", "ell_pull") and protocol.gossip_hops == 1
 
 
 def _beta_of_sample(budget: int, among: int) -> float:

@@ -1,18 +1,20 @@
 """Algorithm 1 of "Tiered Gossip Learning: Communication-Frugal and Scalable Collaborative
 Learning" (anonymous, under review)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from numpy.random import Generator
+from scipy.sparse import csr_array
 
 from tgl_flower.errors import SettingError, require_count
-from tgl_flower.protocols.plan import RoundPlan
+from tgl_flower.protocols.plan import Protocol, RoundPlan
+from tgl_flower.protocols.relay_gossip import checked_gossip, hops_over
 from tgl_flower.protocols.sampling import each_receiver_picks, gossip_by_push
 
 MAX_RELAYS = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tiered:
     """Tiered Gossip Learning: X' = W_rl W_rr W_lr X.
 
@@ -25,6 +27,8 @@ class Tiered:
     push_budget: int  # b_lr: leaves that each relay draws
     gossip_budget: int  # b_rr: other relays that each relay sends to
     pull_budget: int  # b_rl: relays that each leaf draws
+    gossip_graph: str | Protocol | None = None  # a flat graph in place of the random gossip
+    gossip_hops: int = 1
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         """Leaves push, relays gossip, leaves pull."""
@@ -35,12 +39,25 @@ class Tiered:
             )
         return RoundPlan(
             push=each_receiver_picks(self.num_relays, num_leaves, self.push_budget, rng),
-            gossip=[gossip_by_push(self.num_relays, self.gossip_budget, rng)],
+            gossip=self._gossip(round_number, rng),
             pull=each_receiver_picks(num_leaves, self.num_relays, self.pull_budget, rng),
         )
 
+    def _gossip(self, round_number: int, rng: Generator) -> list[csr_array]:
+        graph, hops = self.gossip_graph, self.gossip_hops
+        if graph is None and hops == 1:  # the paper's
+            return [gossip_by_push(self.num_relays, self.gossip_budget, rng)]
+        steps = range((round_number - 1) * hops + 1, round_number * hops + 1)
+        return hops_over(graph or "ell", self.gossip_budget, self.num_relays, steps, rng)
+
     def __post_init__(self) -> None:
         check_budgets(self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget)
+        graph = checked_gossip(self.gossip_graph, self.gossip_hops, self.gossip_budget)
+        object.__setattr__(self, "gossip_graph", graph)
+
+    def __repr__(self) -> str:
+        given = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return f"Tiered({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
 
 def check_budgets(

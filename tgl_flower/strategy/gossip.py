@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from logging import getLogger
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result, Strategy
 
-from tgl_flower.errors import RunError, SettingError, require_count, require_fraction
+from tgl_flower.errors import RunError, require_count, require_fraction
+from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.exchange import Errand
@@ -24,6 +25,9 @@ from tgl_flower.strategy.scores import spreads, weighed, weighted_means
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
 from tgl_flower.strategy.session import Cohorts, Session
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 log = getLogger("flwr")
 
 
@@ -34,7 +38,7 @@ class Gossip(FedAvg):
     the ones in the `Result`, are the mean of the leaves' models.
 
     Args:
-        protocol: Draws each round's plan, such as `EpidemicLocal(degree=4)`.
+        protocol: Draws each round's plan, such as `EpidemicLocal(degree=4)`. Or a NetworkX graph.
         seed: Fixes the plans, and which leaves are evaluated.
         weighted_by_key: The metric that weighs each model. None gives equal weights.
         relay_strategy: A Flower strategy, such as `FedMedian()`, in place of each relay's mean.
@@ -47,7 +51,7 @@ class Gossip(FedAvg):
 
     def __init__(
         self,
-        protocol: Protocol,
+        protocol: "Protocol | nx.Graph",
         *,
         seed: int = 0,
         weighted_by_key: str | None = None,
@@ -63,15 +67,10 @@ class Gossip(FedAvg):
             fedavg_keywords[aggregator] = fedavg_keywords.get(aggregator) or weighted_means
         # Metrics are weighted as under FedAvg, also when models are not.
         super().__init__(weighted_by_key=weighted_by_key or NUM_EXAMPLES, **fedavg_keywords)
-        if isinstance(protocol, type) or not hasattr(protocol, "plan"):
-            raise SettingError(
-                f"{protocol!r} is not a protocol. Pass an instance that has a method "
-                "plan(num_leaves, round_number, rng)."
-            )
+        self.protocol = as_protocol(protocol)
         require_count("seed", seed, least=0)
         require_fraction("fraction_train", self.fraction_train)
         require_fraction("fraction_evaluate", self.fraction_evaluate)
-        self.protocol = protocol
         self.seed = seed
         self._weight_key = weighted_by_key
         self._relay_strategy = require_relay_strategy(relay_strategy) if relay_strategy else None

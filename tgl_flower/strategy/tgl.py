@@ -1,11 +1,15 @@
 """`TGL`: Tiered Gossip Learning as a Flower strategy."""
 
 from logging import getLogger
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tgl_flower.protocols.budgets import Budgets
+from tgl_flower.protocols.plan import Protocol
 from tgl_flower.protocols.tiered import Tiered
 from tgl_flower.strategy.gossip import Gossip
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 log = getLogger("flwr")
 
@@ -24,6 +28,9 @@ class TGL(Gossip):
         push_budget: b_lr, the leaves that each relay draws.
         gossip_budget: b_rr, the other relays that each relay sends to.
         pull_budget: b_rl, the relays that each leaf draws.
+        gossip_graph: A flat graph for the relays, in place of the paper's random gossip: a name
+            such as "ring", a flat protocol, or a NetworkX graph.
+        gossip_hops: How many times the relays gossip in a round.
         **keywords: Any keyword of `Gossip` or of `FedAvg`.
     """
 
@@ -34,9 +41,13 @@ class TGL(Gossip):
         push_budget: int | None = None,
         gossip_budget: int | None = None,
         pull_budget: int | None = None,
+        gossip_graph: "str | Protocol | nx.Graph | None" = None,
+        gossip_hops: int = 1,
         **keywords: Any,
     ) -> None:
-        self._budgets = Budgets(num_relays, push_budget, gossip_budget, pull_budget)
+        self._budgets = Budgets(
+            num_relays, push_budget, gossip_budget, pull_budget, gossip_graph, gossip_hops
+        )
         super().__init__(self._budgets, **keywords)
 
     def protocol_for(self, num_leaves: int) -> Tiered:
