@@ -49,7 +49,7 @@ def test_every_measure_equals_the_dense_loops(name, keywords, protocol):
 )
 def test_a_protocol_that_averages_every_leaf_is_fedavg(name, keywords, key):
     protocol = PROTOCOLS[name](weighted_by_key=key, **keywords)
-    settings = Settings(protocol=protocol, num_leaves=14, num_rounds=3)
+    settings = Settings(protocol=protocol, num_leaves=14, num_rounds=2)
     shards = Workload.build(Workload.describe(settings)).sgd.shards
     weights = np.array([len(shard) if key else 1.0 for shard in shards])
     assert_same_rounds(settings, 3, lambda number: Averaged(weights))

@@ -105,6 +105,15 @@ def test_a_description_is_json_and_holds_only_what_is_known():
     assert describe(Tiered(2000, 1000, 11, 1), 1_000_000, 0)["spectral_gap"] is None
 
 
+def test_a_description_does_not_mistake_the_settings_of_a_users_class():
+    class Mine:
+        cycle = num_relays = 3
+        plan = Ring().plan
+
+    assert describe(Mine(), 3, 0) == {"spectral_gap": pytest.approx(1)}
+    assert describe(Mine(), 3000, 0) == {"spectral_gap": None}
+
+
 def test_what_the_theory_does_not_cover_is_refused():
     problem = {"noise": 1, "heterogeneity": 1, "initial_gap": 1, "rounds": 1}
     with pytest.raises(SettingError, match="smoothness=0"):

@@ -125,8 +125,8 @@ def as_protocol(given: Any) -> Protocol:
         return Graph(given)
     if isinstance(given, type) or not hasattr(given, "plan"):
         raise SettingError(
-            f"{given!r} is not a protocol. Pass a NetworkX graph, or an instance that has a "
-            "method plan(num_leaves, round_number, rng)."
+            f"{given!r} is not a protocol. Pass an instance that has a method "
+            "plan(num_leaves, round_number, rng), or a NetworkX graph."
         )
     return cast(Protocol, given)
 

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from tgl_flower.errors import SettingError, require_count
+from tgl_flower.protocols.hierarchical import Hierarchical
 from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
 from tgl_flower.protocols.tiered import Tiered
 
@@ -141,9 +142,11 @@ def describe(protocol: Protocol, num_leaves: int, seed: int) -> dict[str, float 
 
 
 def _is_quick(protocol: Protocol, num_leaves: int) -> bool:
-    nodes = min(getattr(protocol, "num_relays", None) or num_leaves, num_leaves)
-    edges = 0
-    if isinstance(protocol, Tiered):
+    nodes, edges = num_leaves, 0
+    if isinstance(protocol, Hierarchical):
+        nodes = protocol.relays_for(num_leaves)
+    elif isinstance(protocol, Tiered):
+        nodes = min(protocol.num_relays, num_leaves)
         gossip = protocol.gossip_hops * (protocol.gossip_budget or protocol.num_relays)
         edges = protocol.num_relays * (protocol.push_budget + gossip)
         edges += num_leaves * protocol.pull_budget
@@ -160,7 +163,8 @@ def _beta_of_sample(budget: int, among: int) -> float:
 
 
 def _cycle(protocol: Protocol, num_leaves: int) -> int | None:
-    return protocol.cycle(num_leaves) if hasattr(protocol, "cycle") else None
+    cycle = getattr(protocol, "cycle", None)  # a user's class may have a setting of this name
+    return cycle(num_leaves) if callable(cycle) else None
 
 
 def _closed_groups(mixing: csr_array) -> int:
