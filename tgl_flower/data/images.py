@@ -1,20 +1,41 @@
-"""Labelled images as arrays. Those of Hugging Face `datasets` are decoded once, into its cache."""
+"""Images as uint8 arrays of one size: (rows, channels, height, width)."""
 
-import os
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
 
+from tgl_flower.data.memory import require_memory
 from tgl_flower.errors import SettingError
+
+Pixels = NDArray[np.uint8]
+Place = Callable[[int], str]
+Seen = TypeVar("Seen")
+
+LARGEST_KEPT = 128
+LARGEST_CHOSEN = 64
 
 
 class Split(NamedTuple):
-    """Images as (rows, channels, height, width), and their classes counted from 0."""
+    """Images, and their classes counted from 0."""
 
-    pixels: NDArray[np.uint8]
+    pixels: Pixels
     labels: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Images:
+    """The shape of an image, and each channel's mean and deviation on the scale of 0 to 255."""
+
+    shape: tuple[int, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
 
 def read_digits() -> tuple[Split, Split]:
@@ -27,113 +48,84 @@ def read_digits() -> tuple[Split, Split]:
     return Split(pixels[train], labels[train]), Split(pixels[test], labels[test])
 
 
-def read_images(source: str, label: str) -> tuple[Split, Split]:
-    """The `train` and `test` splits of a Hub id or a local folder."""
-    import datasets  # takes most of a second, which the digits task need not pay
-
-    if not Path(source).is_dir():
-        _go_offline_if_unreachable()
-    # Left to guess, the library would take test/train/*, a class named "train", for training data.
-    folders = {name: f"{name}/**" for name in ("train", "test") if Path(source, name).is_dir()}
-    try:
-        splits = datasets.load_dataset(source, data_files=folders if len(folders) == 2 else None)
-    except Exception as error:  # the library lets its back ends' many errors through
-        what = "folder" if Path(source).is_dir() else "name is not a local folder, and"
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise SettingError(
-            f"Cannot load the dataset {source}: this {what} could not be read by Hugging Face "
-            f"datasets ({reason}). Set data to a Hub id that you can reach, or to a folder with "
-            "train and test files."
-        ) from error
-    if not {"train", "test"} <= splits.keys():
-        raise SettingError(
-            f"The dataset {source} needs a train and a test split, and has: {', '.join(splits)}. "
-            "Name its files or folders so: train.parquet and test.parquet, or train/ and test/."
-        )
-    train, test = splits["train"], splits["test"]
-    images = [name for name, kind in train.features.items() if isinstance(kind, datasets.Image)]
-    plain = (datasets.ClassLabel, datasets.Value)
-    if len(images) != 1 or not isinstance(train.features.get(label), plain):
-        columns = ", ".join(f"{name} ({type(k).__name__})" for name, k in train.features.items())
-        raise SettingError(
-            f"The dataset {source} needs one Image column, and one class for each row in the "
-            f"column {label!r}. It has: {columns}. Set label to the column that holds the "
-            "classes. In an image folder, give each class a subfolder in both train/ and test/."
-        )
-    labels = [_labels(split, label, source) for split in (train, test)]
-    classes = np.unique(np.concatenate(labels), return_inverse=True)[1].astype(np.int64)
-    train_classes, test_classes = np.split(classes, [len(train)])
-    if not np.isin(test_classes, train_classes).any():
-        raise SettingError(
-            f"No {label} in the test split of {source} occurs in its train split. "
-            "Give the test split the same classes."
-        )
-    pixels = [_pixels(split, images[0], source) for split in (train, test)]
-    if pixels[0].shape[2:] != pixels[1].shape[2:]:
-        raise SettingError(f"The train and test images of {source} differ in size. Resize them.")
-    channels = max(each.shape[1] for each in pixels)
-    pixels = [each if each.shape[1] == channels else each.repeat(3, axis=1) for each in pixels]
-    return Split(pixels[0], train_classes), Split(pixels[1], test_classes)
+def choose_shape(
+    images: Iterable[Any], place: Place, side: int | None, notes: list[str]
+) -> tuple[int, ...]:
+    """One channel if every image is grey. Small images of one size keep it."""
+    seen = Counter(_each(images, place, lambda im: (im.mode in {"1", "L", "LA"}, *im.size[::-1])))
+    channels = 1 if all(grey for grey, _, _ in seen) else 3
+    sizes = {(height, width) for _, height, width in seen}
+    if side is None:
+        if len(sizes) == 1 and max(size := sizes.pop()) <= LARGEST_KEPT:
+            return (channels, *size)
+        sides = np.repeat([max(height, width) for _, height, width in seen], list(seen.values()))
+        side = min(LARGEST_CHOSEN, int(np.median(sides)))
+        notes.append(f"The images are resized to {side}x{side}. image_size sets another side.")
+    return channels, side, side
 
 
-def _go_offline_if_unreachable() -> None:
-    """The Hub's client would retry aloud for half a minute before it tried its cache."""
-    import datasets
-    from huggingface_hub import constants, get_session
+def decode(
+    images: Iterable[Any], place: Place, shape: tuple[int, ...], order: NDArray[np.int64]
+) -> Pixels:
+    """The images in a shape, with image `order[i]` in row i."""
+    channels, height, width = shape
+    what = f"{len(order):,} images of {channels}x{height}x{width}"
+    require_memory(len(order) * channels * height * width, what, "Lower image_size.")
 
-    try:
-        get_session().head(constants.ENDPOINT, timeout=10)
-    except Exception:  # its type depends on which HTTP library the client uses
-        constants.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE = True
+    def fit(image: Image.Image) -> Pixels:
+        if image.getexif().get(0x0112, 1) != 1:  # a camera's note of which way is up
+            image = ImageOps.exif_transpose(image)
+        image = image.convert("L" if channels == 1 else "RGB")
+        return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
 
-
-def _labels(split: Any, column: str, source: str) -> NDArray[Any]:
-    values = split.with_format("pandas")[:][column]
-    # A ClassLabel column marks an unknown class with -1.
-    missing = values.isna() | (values == -1 if hasattr(split.features[column], "names") else False)
-    if missing.any():
-        raise SettingError(
-            f"Row {missing.argmax()} of the {split.split} split of {source} has no {column}. "
-            "Label that row, or remove it."
-        )
-    return np.asarray(values)
-
-
-def _pixels(split: Any, column: str, source: str) -> NDArray[np.uint8]:
-    # `datasets` names its cache folder after the source files, so this copy cannot go stale.
-    decoded = Path(split.cache_files[0]["filename"]).with_suffix(".tgl-pixels.npy")
-    if not decoded.exists():
-        partial = decoded.with_suffix(f".{os.getpid()}.npy")
-        np.save(partial, _decode(split, column, source))
-        partial.replace(decoded)
-    # Mapped, so that the workers on one machine share a single copy.
-    pixels: NDArray[np.uint8] = np.load(decoded, mmap_mode="c")
+    pixels = np.empty((len(order), *shape), np.uint8)
+    for row, image in zip(np.argsort(order), _each(images, place, fit), strict=True):
+        pixels[row] = image.transpose(2, 0, 1)
     return pixels
 
 
-def _decode(split: Any, column: str, source: str) -> NDArray[np.uint8]:
-    """One channel if every image is grey, and RGB otherwise."""
-    import datasets
+def measure(train: Pixels) -> Images:
+    """Each channel's mean and deviation, from a count of its values, which needs no large copy."""
+    means, stds = [], []
+    for channel in range(train.shape[1]):
+        pieces = np.array_split(train[:, channel], 1 + train.size // 1_000_000)
+        counts = np.sum([np.bincount(piece.ravel(), minlength=256) for piece in pieces], axis=0)
+        counts = np.trim_zeros(counts, "b")
+        values = np.arange(len(counts))
+        means.append(float(np.average(values, weights=counts)))
+        stds.append(float(np.sqrt(np.average((values - means[-1]) ** 2, weights=counts))) or 1.0)
+    return Images(train.shape[1:], tuple(means), tuple(stds))
 
-    images: list[NDArray[Any]] = []
-    stored = split.select_columns(column).cast_column(column, datasets.Image(decode=False))
-    for cell in (cell for batch in stored.iter(batch_size=256) for cell in batch[column]):
+
+def _each(
+    images: Iterable[Any], place: Place, look: Callable[[Image.Image], Seen]
+) -> Iterator[Seen]:
+    for row, given in enumerate(images):
         try:
-            if cell is None:
-                raise ValueError("it is missing")
-            image = datasets.Image().decode_example(cell)
+            image = _open(given)
             if image.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits a pixel")
-            grey = image.mode in {"1", "L", "LA"}
-            images.append(np.atleast_3d(image.convert("L" if grey else "RGB")))
-            if images[-1].shape[:2] != images[0].shape[:2]:
-                raise ValueError(f"it is {images.pop().shape[:2]}, not {images[0].shape[:2]}")
-        except (OSError, ValueError) as error:
-            file = f" ({cell['path']})" if cell and cell["path"] else ""
+            seen = look(image)
+            if image is not given:
+                image.close()
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            reason = "it is not an image" if type(error) is UnidentifiedImageError else error
             raise SettingError(
-                f"The image in row {len(images)} of the {split.split} split of {source}{file} "
-                f"cannot be used: {error}. All images must be readable, 8-bit and of one size."
+                f"The image in {place(row)} cannot be used: {reason}. Replace it with a readable "
+                "8-bit image, or remove it."
             ) from error
-    shape = max(image.shape for image in images)
-    pixels = np.stack([np.broadcast_to(image, shape) for image in images])
-    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
+        yield seen
+
+
+def _open(given: Any) -> Image.Image:
+    """An image, a path, or a cell of the form that `datasets` stores."""
+    if isinstance(given, dict):
+        given = io.BytesIO(given["bytes"]) if given["bytes"] else given["path"]
+    if isinstance(given, str) and "://" in given:  # as the Hub's archives are
+        from datasets.utils.file_utils import xopen
+
+        with xopen(given, "rb") as file:
+            given = io.BytesIO(file.read())
+    if not isinstance(given, Image.Image | io.BytesIO | str | Path):
+        raise ValueError("it is missing")
+    return given if isinstance(given, Image.Image) else Image.open(given)
