@@ -34,14 +34,15 @@ def choose_inputs(records: Records, source: Source, notes: list[str]) -> tuple[s
             f"{some(records.sheets[0].frame.columns)}. Set features to the input columns."
         )
     if roles.keys() <= {"number", "category"}:
+        notes += filter(None, map(records.misspelling, roles.get("category", [])))
         return "table", columns
     if roles.keys() == {"text"} or (named and "number" not in roles):
         return "text", columns
     loose = roles.get("text", []) + roles.get("unclear", [])
     raise SettingError(
-        f"{source.data} has text with too many different values to be categories, in: "
-        f"{some(loose)}. Set features={loose[0]} to learn from that text, or features=-{loose[0]} "
-        "to learn from the other columns."
+        f"A model takes either text or a table, and {source.data} has text that is too varied to "
+        f"be a table's categories, in: {some(loose)}. Set features={loose[0]} to learn from that "
+        f"text, or features=-{loose[0]} to learn from the other columns."
     )
 
 

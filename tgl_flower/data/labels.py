@@ -24,7 +24,7 @@ def read_labels(records: Records, source: Source) -> tuple[NDArray[Any], tuple[A
     if declared:
         classes = pd.Index([*map(str.strip, declared), *texts.unique()]).unique()
         return classes.get_indexer(texts).astype(np.int64), tuple(classes)
-    values = texts
+    values = records.filled(name)
     if texts.str.lower().isin(["true", "false"]).all():
         values = texts.str.lower() == "true"
     elif _is_numeric(records, name, source.target):
@@ -38,6 +38,8 @@ def read_labels(records: Records, source: Source) -> tuple[NDArray[Any], tuple[A
             f"The label {name!r} has {texts.nunique():,} different texts in {len(texts):,} rows. "
             "Set label to another column, or target=classes if these are the classes."
         )
+    elif source.target == "auto" and (misspelling := records.misspelling(name)):
+        raise SettingError(f"{misspelling} Spell them alike, or set target=classes to keep both.")
     labels, classes = pd.factorize(values, sort=True)
     return labels.astype(np.int64), tuple(classes.tolist())
 

@@ -13,7 +13,7 @@ from tgl_flower.data.images import Images, choose_shape, decode, measure, read_d
 from tgl_flower.data.source import Source
 from tgl_flower.data.splits import Rows, hold_out
 from tgl_flower.data.tables import Table, scale
-from tgl_flower.data.texts import Texts
+from tgl_flower.data.texts import MOST_TOKENS, Texts
 from tgl_flower.errors import SettingError
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class Prepared:
 
 def prepare_digits(source: Source) -> Prepared:
     """scikit-learn's digits, which have no columns to choose."""
-    for name in set(RECIPE) - {"validation"}:
-        if getattr(source, name) != getattr(Source, name):
+    for name in RECIPE:
+        if name != "validation" and getattr(source, name) != getattr(Source, name):
             raise SettingError(f"{name} does not apply to the digits. Remove it, or set data.")
     train, test = read_digits()
     pixels = np.concatenate([train.pixels, test.pixels])
@@ -137,6 +137,8 @@ def _encode(
         records.refuse_empty(columns[0], joined == "")
         texts = joined.iloc[order].tolist()
         words = Texts.fit(columns, texts[:num_train])
+        if words.length == MOST_TOKENS:
+            notes.append(f"Texts are cut after {MOST_TOKENS} tokens.")
         return words, words.encode(texts)
 
     def place(row: int) -> str:

@@ -26,7 +26,7 @@ SPLIT_NAMES = {
 def read(data: str, state: str, label: str, notes: list[str]) -> tuple[list[Sheet], list[Sheet]]:
     """The training set, and the test set, which is empty if the source has none with labels."""
     path = Path(data)
-    splits = _read_local(path, label) if path.exists() else _read_hub(data, state)
+    splits = _read_local(path, label, notes) if path.exists() else _read_hub(data, state)
     splits = {name: [s for s in sheets if len(s.frame)] for name, sheets in splits.items()}
     train = splits.pop(next(iter(splits)) if len(splits) == 1 else "train", [])
     if not train:
@@ -36,7 +36,8 @@ def read(data: str, state: str, label: str, notes: list[str]) -> tuple[list[Shee
             "rows, or a folder with a file or subfolder named train."
         )
     for name in sorted(splits.keys() & {"test", "validation"}):
-        if any(sheet.matches(label) and sheet.texts(label).ne("").any() for sheet in splits[name]):
+        labels = [sheet.texts(label) for sheet in splits[name] if sheet.matches(label)]
+        if not all(each.isin(["", "-1"]).all() for each in labels):  # -1 is a withheld label
             if name != "test":
                 notes.append("The validation split serves as the test set.")
             return train, splits[name]
@@ -44,55 +45,68 @@ def read(data: str, state: str, label: str, notes: list[str]) -> tuple[list[Shee
     return train, []
 
 
-def _read_local(path: Path, label: str) -> Splits:
+def _read_local(path: Path, label: str, notes: list[str]) -> Splits:
     if not path.is_dir():
         return {"train": [read_sheet(path, label)]}
     files = files_in(path)
-    tables = [file for file in files if file.suffix.lower() in TABLES]
-    images = [file for file in files if file.suffix.lower() in IMAGES]
+    tables = [file.relative_to(path) for file in files if file.suffix.lower() in TABLES]
+    images = [file.relative_to(path) for file in files if file.suffix.lower() in IMAGES]
     card = path / "README.md"
     described = card.exists() and re.search(rb"(?m)^configs:", card.read_bytes())
     if described or not (tables or images) or any(file.stem == "metadata" for file in tables):
         # The library's own cache goes by dates alone, and could answer with older rows.
         return _read_with_datasets(str(path), download_mode="force_redownload")
     if len(images) > len(tables):
-        return _read_image_folder(path, images)
-    splits: dict[str, list[Path]] = {}
-    for file in tables:
-        words = re.findall("[a-z]+", str(file.relative_to(path)).lower())
-        splits.setdefault(next(filter(None, map(SPLIT_NAMES.get, words)), ""), []).append(file)
-    for each in splits.values():
-        if len({file.with_suffix("") for file in each}) < len(each):
-            raise SettingError(
-                f"{path} has a table in two formats: {some([file.name for file in each])}. Keep "
-                "one, or set data to one file."
-            )
-    if len(splits) > 1:
-        splits.pop("", None)
-    return {name: [read_sheet(file, label) for file in each] for name, each in splits.items()}
+        return _read_image_folder(path, images, notes)
+    if len({file.with_suffix("") for file in tables}) < len(tables):
+        raise SettingError(
+            f"{path} has a table in two formats, among: {some(tables)}. Keep one, or set data to "
+            "one file."
+        )
+    rest = None if "train" in map(_split_named, tables) else "train"
+    splits = _grouped({file: _split_named(file) or rest for file in tables}, notes)
+    return {
+        name: [read_sheet(path / file, label) for file in each] for name, each in splits.items()
+    }
 
 
-def _read_image_folder(path: Path, images: list[Path]) -> Splits:
+def _read_image_folder(path: Path, images: list[Path], notes: list[str]) -> Splits:
     """CLASS/IMAGE, or SPLIT/CLASS/IMAGE. The depth tells a split from a class named train."""
-    folders = {image: image.relative_to(path).parts[:-1] for image in images}
-    split = any(len(f) > 1 and SPLIT_NAMES.get(f[0].lower()) == "train" for f in folders.values())
-    rows: dict[str, dict[Path, str | None]] = {}
-    for image, parts in folders.items():
-        if parts and (name := SPLIT_NAMES.get(parts[0].lower()) if split else "train"):
-            rows.setdefault(name, {})[image] = parts[split] if len(parts) > split else None
-    if not rows:
-        raise SettingError(f"The images in {path} have no classes. Give each class a subfolder.")
-    classes = sorted({kind for each in rows.values() for kind in each.values() if kind})
+    split = any(len(file.parts) > 2 and _split_named(file.parts[0]) == "train" for file in images)
+    names = {
+        file: (_split_named(file.parts[0]) if split else "train") if len(file.parts) > 1 else None
+        for file in images
+    }
+    kinds = {file: "/".join(file.parts[split:-1]) for file in images if names[file]}
+    classes = sorted(set(kinds.values()) - {""})
+    if all(map(_split_named, classes)) or any("/" in kind for kind in classes):
+        raise SettingError(
+            f"The folders of {path} do not say which class each image has. Arrange them as "
+            "CLASS/IMAGE, or as train/CLASS/IMAGE and test/CLASS/IMAGE."
+        )
     numbers = {kind: number for number, kind in enumerate(classes)}
 
-    def sheet(kinds: dict[Path, str | None]) -> Sheet:
-        cells = [{"bytes": b"", "path": str(image)} for image in kinds]
-        table = pa.table({"image": cells, "label": [numbers.get(k or "") for k in kinds.values()]})
-        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-        frame.index = [str(image.relative_to(path)) for image in kinds]
+    def sheet(files: list[Path]) -> Sheet:
+        cells = [{"bytes": b"", "path": str(path / file)} for file in files]
+        table = pa.table({"image": cells, "label": [numbers.get(kinds[file]) for file in files]})
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(list(map(str, files)))
         return Sheet(str(path), frame, "file", class_names={"label": classes})
 
-    return {name: [sheet(kinds)] for name, kinds in rows.items()}
+    return {name: [sheet(files)] for name, files in _grouped(names, notes).items()}
+
+
+def _split_named(path: Path | str) -> str | None:
+    words = re.findall("[a-z]+", str(path).lower())
+    return next(filter(None, map(SPLIT_NAMES.get, words)), None)
+
+
+def _grouped(names: dict[Path, str | None], notes: list[str]) -> dict[str, list[Path]]:
+    if unused := [file for file, name in names.items() if not name]:
+        notes.append(f"Not used, being in no split or class: {some(unused, 5)}.")
+    return {
+        split: [file for file, name in names.items() if name == split]
+        for split in dict.fromkeys(filter(None, names.values()))
+    }
 
 
 def _read_hub(name: str, commit: str) -> Splits:

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from tgl_flower.errors import SettingError
 
-NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?"
 # Also what only a person reads as a number, such as $1,200 or 5 %: better refused than one-hot.
-LIKE_A_NUMBER = rf"{NUMBER}|true|false|[-+−($€£¥' ]*\d[\d.,'’   ]*[-%)$€£¥]?"  # noqa: RUF001
+LIKE_A_NUMBER = (
+    f"{NUMBER}|true|false|[-+\u2212($€£¥' ]*[0-9][0-9.,'\u2019 \u00a0\u2009\u202f]*[-%)$€£¥]?"
+)
 NO_VALUE = ("", "n/a", "#n/a", "nan", "null")
 
 
@@ -108,7 +110,20 @@ class Records:
         """A column as text, with a value in every row."""
         texts = self.texts(name)
         self.refuse_empty(name, texts == "")
-        return texts
+        return texts.str.normalize("NFC")
+
+    def misspelling(self, name: str) -> str | None:
+        """Two values that differ only in case, spacing or a full stop. Letters may: a and A."""
+        texts = self.filled(name)
+        values = texts.value_counts().index.to_series()
+        plain = values.str.normalize("NFKC").str.casefold().str.replace(r"\s|\.$", "", regex=True)
+        for value in values[plain.duplicated() & (plain.str.len() > 1)]:
+            usual, place = (
+                (plain == plain[value]).idxmax(),
+                self.place((texts == value).argmax())[1],
+            )
+            return f"The column {name!r} has {value!r} in {place}, and {usual!r} elsewhere."
+        return None
 
     def refuse_empty(self, name: str, empty: pd.Series) -> None:
         """Name the first of the rows that `empty` marks."""

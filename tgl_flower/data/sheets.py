@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tgl_flower.data.memory import require_memory
@@ -17,6 +18,7 @@ from tgl_flower.errors import SettingError
 
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 50
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_sheet(path: Path, label: str) -> Sheet:
@@ -51,7 +53,18 @@ def _read_parquet(path: Path) -> Sheet:
     with pq.ParquetFile(path) as file:
         size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
         require_memory(size, f"Reading {path}", "Use a part of it.")
-        return arrow_sheet(str(path), pa.Table.from_batches(file.iter_batches(), file.schema_arrow))
+        table = pa.Table.from_batches(file.iter_batches(), file.schema_arrow)
+    parts = table.flatten()
+    for name in table.column_names:
+        # The cache would not see a change to files elsewhere.
+        if {f"{name}.bytes", f"{name}.path"} <= set(parts.column_names):
+            linked = pc.and_(parts[f"{name}.bytes"].is_null(), parts[f"{name}.path"].is_valid())
+            if (row := pc.index(linked, True).as_py()) >= 0:
+                raise SettingError(
+                    f"The column {name!r} has a path but no bytes in row {row} of {path}. Embed "
+                    "the files, or set data to a folder with a subfolder of images for each class."
+                )
+    return arrow_sheet(str(path), table)
 
 
 def _text(path: Path) -> str:
@@ -100,9 +113,16 @@ def _read_csv(path: Path, label: str) -> Sheet:
             f"Cannot read line {line} of {path}: {error}. Put a cell that holds {delimiter!r} or "
             "a quote in double quotes, and write its own quotes twice."
         ) from error
+    _refuse_total(rows, path)
     names = [name.strip() for name in header]
     frame = pd.DataFrame(rows.values(), list(rows), names, dtype="string[pyarrow]")
     return Sheet(str(path), frame, "line", _has_decimal_commas(frame, delimiter))
+
+
+def _refuse_total(rows: dict[int, list[str]], path: Path) -> None:
+    firsts = [folded(next(filter(str.strip, cells))).rstrip(":") for cells in rows.values()]
+    if firsts and firsts[-1] in TOTALS and firsts.count(firsts[-1]) == 1:
+        raise SettingError(f"Line {max(rows)} of {path} is a total, not a sample. Remove it.")
 
 
 def _find_header(text: str, label: str) -> tuple[str, int, list[str]]:

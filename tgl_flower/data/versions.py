@@ -31,11 +31,17 @@ def locate(data: str) -> tuple[str, str]:
 
 def files_in(path: Path) -> list[Path]:
     """A folder's files at any depth, or a file itself. Those that a system hides are left out."""
-    files = [] if path.is_dir() else [path]
-    for folder, inner, names in os.walk(path, followlinks=True):
+    if not path.is_dir():
+        return [path]
+    files = []
+    for folder, inner, names in os.walk(path, onerror=_refuse, followlinks=True):
         inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
         files += [Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))]
     return [file for file in files if file.exists()]
+
+
+def _refuse(error: OSError) -> None:
+    raise SettingError(f"Cannot list {error.filename}: {error.strerror}. Make it readable.")
 
 
 def _hub_commit(name: str) -> str:
