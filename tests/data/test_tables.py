@@ -101,6 +101,7 @@ BAD = {
     "'label' has 'ten' in line 7": with_cell("label", "ten", table(regression=True)),
     "'LARGE' in line 7 .* 'large' elsewhere": with_cell("label", "LARGE"),
     "'1,200' in line 2": table().assign(width="1,200"),
+    r"'5\.1cm' in line 2": table().assign(width="5.1cm"),
     r"'\$5' in line 2": table().assign(width="$5"),
     r"'1\.200' in line 2": table().assign(width="1.200").to_csv(sep=";", decimal=","),
     "Line 7 .* not Unicode": with_cell("colour", "grün").to_csv().encode("cp1252"),
@@ -167,3 +168,20 @@ def test_what_a_label_means(load_csv, labels, target, classes):
 def test_many_whole_numbers_need_a_target(load_csv, labels):
     with pytest.raises(SettingError, match="Set target=classes or target=number"):
         load_csv(table().assign(label=labels))
+
+
+def test_parquet_keeps_its_types_and_its_gaps_are_named(tmp_path, clean):
+    frame = table().astype({"colour": "category", "label": "category"})
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=7)
+    assert_same(load(tmp_path / "a.parquet"), clean)
+    frame.loc[5, "width"] = None
+    frame.to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(SettingError, match="'width' has no value in row 5"):
+        load(tmp_path / "b.parquet")
+
+
+def test_the_user_is_told_what_is_left_out_or_looks_misspelt(load_csv):
+    assert load_csv(SAVED["empty columns"]).notes == ()
+    assert "without a name" in load_csv(CLEAN.replace("height", "")).notes[0]
+    assert "value of its own: key" in load_csv(SAVED["identifier"]).notes[0]
+    assert "'Red' in line 7" in load_csv(with_cell("colour", "Red")).notes[0]

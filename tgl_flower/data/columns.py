@@ -13,7 +13,7 @@ SAVED_INDEX = r"|unnamed: \d+|index level \d+|level 0"
 
 def choose_inputs(records: Records, source: Source, notes: list[str]) -> tuple[str, list[str]]:
     """The kind of input, and its columns."""
-    columns, named = _candidates(records, source)
+    columns, named = _candidates(records, source, notes)
     images = [name for name in columns if records.is_image(name)]
     if len(images) == 1 and (columns == images or not named):
         return "image", images
@@ -46,7 +46,7 @@ def choose_inputs(records: Records, source: Source, notes: list[str]) -> tuple[s
     )
 
 
-def _candidates(records: Records, source: Source) -> tuple[list[str], bool]:
+def _candidates(records: Records, source: Source, notes: list[str]) -> tuple[list[str], bool]:
     """The columns that may be inputs, and whether the user named them."""
     first, items = records.sheets[0], listed(source.features)
     taken = [first.find(source.label, "label")]
@@ -57,11 +57,11 @@ def _candidates(records: Records, source: Source) -> tuple[list[str], bool]:
             f"features names {leaks[0]!r}, which is the label or the partition's column. Remove it."
         )
     taken += [first.find(item[1:]) for item in items if item.startswith("-")]
-    columns = named or [
-        name
-        for name in first.frame.columns
-        if name not in first.saved_index and not re.fullmatch(SAVED_INDEX, folded(name))
-    ]
+    columns = named or list(first.frame.columns)
+    index = [c for c in columns if c in first.saved_index or re.fullmatch(SAVED_INDEX, folded(c))]
+    if index and not named:
+        notes.append(f"Left out, as a saved index or without a name: {some([*map(repr, index)])}.")
+        taken += index
     return [name for name in dict.fromkeys(columns) if name not in taken], bool(named)
 
 

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from tgl_flower.errors import SettingError
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?"
-# Also what only a person reads as a number, such as $1,200 or 5 %: better refused than one-hot.
+# Also what only a person reads as a number, such as $1,200 or 5.1 cm: better refused than one-hot.
 LIKE_A_NUMBER = (
     f"{NUMBER}|true|false|[-+\u2212($€£¥' ]*[0-9][0-9.,'\u2019 \u00a0\u2009\u202f]*[-%)$€£¥]?"
+    "|-?[0-9]+[.,][0-9]+ ?[a-z°]{1,3}"
 )
 NO_VALUE = ("", "n/a", "#n/a", "nan", "null")
 
@@ -74,6 +75,8 @@ class Sheet:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column as numbers, NaN where a cell is not one."""
+        if self.cells(name).dtype.kind in "iuf" and self.find(name) not in self.class_names:
+            return np.asarray(self.cells(name).to_numpy(float, na_value=np.nan))
         texts = self.texts(name).str.lower().replace({"true": "1", "false": "0"})
         if self.decimal_comma:  # then a point groups thousands, or is a slip
             texts = texts.str.replace(".", "?", regex=False).str.replace(",", ".", regex=False)
@@ -135,8 +138,9 @@ class Records:
 
     def is_numeric(self, name: str) -> bool:
         """Whether a column is meant as numbers, though some cells may be wrong."""
-        if self.sheets[0].class_names.get(self.sheets[0].find(name)):
-            return False
+        first = self.sheets[0]
+        if first.cells(name).dtype.kind in "iuf":
+            return first.find(name) not in first.class_names
         texts = self.texts(name).str.lower()
         texts = texts[~texts.isin([*NO_VALUE, "na", "none", "?", "-"])]
         return bool(len(texts) and texts.str.fullmatch(LIKE_A_NUMBER).mean() >= 0.5)

@@ -5,13 +5,16 @@ import io
 import json
 from contextlib import suppress
 from itertools import islice
+from mmap import mmap
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tgl_flower.data.cache import cache_folder
 from tgl_flower.data.memory import require_memory
 from tgl_flower.data.records import Sheet, folded
 from tgl_flower.errors import SettingError
@@ -33,7 +36,9 @@ def read_sheet(path: Path, label: str) -> Sheet:
                 return _read_csv(path, label)
     except (OSError, pa.ArrowException) as error:
         reason = str(error).partition("\n")[0]
-        raise SettingError(f"Cannot read {path}: {reason}. Save it again.") from error
+        raise SettingError(
+            f"Cannot read {path}: {reason}. Check the file, and the disk."
+        ) from error
     raise SettingError(
         f"Cannot read {path}: it is not a .csv, .tsv, .parquet or .jsonl file. Save it as one."
     )
@@ -50,10 +55,13 @@ def arrow_sheet(name: str, table: pa.Table) -> Sheet:
 
 
 def _read_parquet(path: Path) -> Sheet:
-    with pq.ParquetFile(path) as file:
-        size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
-        require_memory(size, f"Reading {path}", "Use a part of it.")
-        table = pa.Table.from_batches(file.iter_batches(), file.schema_arrow)
+    # Unpacked on disk and mapped, as a file of photos may be far larger than their resized pixels.
+    with pq.ParquetFile(path, pre_buffer=False) as file, TemporaryFile(dir=cache_folder()) as copy:
+        with pa.ipc.new_stream(copy, file.schema_arrow) as writer:
+            for batch in file.iter_batches(1024):
+                writer.write(batch)
+        copy.flush()
+        table = pa.ipc.open_stream(pa.py_buffer(mmap(copy.fileno(), 0))).read_all()
     parts = table.flatten()
     for name in table.column_names:
         # The cache would not see a change to files elsewhere.
@@ -116,6 +124,7 @@ def _read_csv(path: Path, label: str) -> Sheet:
     _refuse_total(rows, path)
     names = [name.strip() for name in header]
     frame = pd.DataFrame(rows.values(), list(rows), names, dtype="string[pyarrow]")
+    frame = frame.loc[:, (frame.columns != "") | frame.ne("").any().to_numpy(bool)]
     return Sheet(str(path), frame, "line", _has_decimal_commas(frame, delimiter))
 
 
