@@ -14,6 +14,8 @@ class Purpose(IntEnum):
     BATCHES = 4
     EVALUATION = 5
     JOINING = 6
+    AUGMENTATION = 7
+    DROPOUT = 8
 
 
 def stream(

@@ -4,14 +4,17 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord
 from flwr.clientapp import ClientApp
+from torch import nn
 
 from tests import naive
 from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.nodes import Nodes
-from tgl_flower.app.protocol_settings import ELLSettings, ProtocolSettings, TGLSettings
+from tgl_flower.app.protocol_settings import PROTOCOLS, ELLSettings, ProtocolSettings, TGLSettings
 from tgl_flower.app.server import prepare, training
-from tgl_flower.app.settings import Settings, Task
+from tgl_flower.app.settings import Settings
+from tgl_flower.app.strategies import protocol_of
+from tgl_flower.app.tasks import Task
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError
 from tgl_flower.protocols import EpidemicLocal, Tiered, draw_plan
@@ -31,12 +34,12 @@ def plain_rounds(settings, mixing_of):
     """Yields each round's models after local training and after mixing, and the mean loss."""
     workload = Workload.build(Workload.describe(settings))
     sgd = workload.sgd
-    models = np.tile(naive.flat(workload.start), (settings.num_leaves, 1))
+    models = np.tile(naive.flat(workload.state.model), (settings.num_leaves, 1))
     for number in range(1, settings.num_rounds + 1):
         mixing, losses = mixing_of(number), []
         for leaf in mixing.drawn:
             models[leaf], loss = naive.train_leaf(
-                workload.start, models[leaf], sgd.examples, sgd.batches(leaf, number), sgd.lr
+                workload.state.model, models[leaf], naive.batches(sgd, leaf, number), sgd.training
             )
             losses.append(loss)
         before, models = models, mixing.matrix @ models
@@ -64,9 +67,10 @@ def assert_same_rounds(settings, nodes, mixing_of):
         assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(before), rel=1e-4)
         assert done.mixing.cd_after == pytest.approx(naive.consensus_distance(after), rel=1e-4)
         assert done.mixing.bytes_sent == done.mixing.edges * 4 * after.shape[1]
-    scores = [naive.accuracy(workload.start, model, workload.test) for model in after]
+    scores = [naive.scores(workload.state.model, model, workload.data.test)[1] for model in after]
     expected = [np.mean(scores), *np.percentile(scores, [0, 25, 50, 75, 100])]
-    assert list(done.accuracy.values()) == pytest.approx(expected, abs=1e-3)
+    assert done.evaluation.leaves["accuracy"] == pytest.approx(scores, abs=3e-3)
+    assert list(done.evaluation.spreads()["accuracy"].values()) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("nodes", [1, 3, 25])
@@ -98,7 +102,7 @@ def test_each_leafs_lenet_equals_the_dense_loops(protocol, image_folder):
     task = Task(data=str(image_folder), model="lenet", lr=0.02, batch_size=8)
     settings = Settings(task=task, num_leaves=10, num_rounds=3)
     config = ConfigRecord({"workload": Workload.describe(settings), "weighted": False})
-    start = ArrayRecord(Workload.build(config["workload"]).start.state_dict())
+    start = ArrayRecord(Workload.build(config["workload"]).state.model.state_dict())
     grid = LocalGrid(app, 2)
     strategy = Gossip(protocol, cohorts=Nodes.find(grid, config).cohorts, fraction_evaluate=0)
 
@@ -116,7 +120,7 @@ def test_one_relay_that_samples_every_leaf_is_fedavg(key):
     ours, flowers = (rounds(Settings(protocol=p, num_rounds=5), nodes=4)[-1] for p in protocols)
     models = [naive.flat_record(run.mean_model) for run in (ours, flowers)]
     assert np.allclose(*models, atol=1e-6)
-    assert ours.accuracy == flowers.accuracy
+    assert (ours.evaluation.leaves["accuracy"] == flowers.evaluation.leaves["accuracy"]).all()
     assert (ours.mixing.edges, ours.mixing.cd_after) == (flowers.mixing.edges, 0) == (200, 0)
 
 
@@ -132,8 +136,10 @@ def test_one_relay_that_samples_every_leaf_is_fedavg(key):
     ],
 )
 def test_accuracy_on_digits(protocol, reference):
-    finals = [rounds(Settings(protocol=protocol, seed=seed))[-1].accuracy for seed in (1, 2, 3)]
-    assert np.mean([final["mean"] for final in finals]) == pytest.approx(reference, abs=0.02)
+    finals = [rounds(Settings(protocol=protocol, seed=seed))[-1] for seed in (1, 2, 3)]
+    assert np.mean([final.evaluation.leaves["accuracy"] for final in finals]) == pytest.approx(
+        reference, abs=0.02
+    )
 
 
 @pytest.mark.parametrize("protocol", [TGLSettings(), ELLSettings(), ProtocolSettings()])
@@ -152,13 +158,13 @@ def through(mod):
     return wrapped
 
 
-def test_no_message_holds_a_model_and_no_work_is_done_twice():
+def test_no_message_holds_a_model_but_the_mean_and_no_work_is_done_twice():
     seen = []
 
     def listen(message, context, call_next):
         reply = call_next(message, context)
         seen.append(reply.content["metrics"])
-        assert not message.content.array_records
+        assert not message.content.array_records or "shared" in message.content["config"]
         assert not reply.content.array_records
         return reply
 
@@ -167,7 +173,7 @@ def test_no_message_holds_a_model_and_no_work_is_done_twice():
     plan = draw_plan(Tiered(6, 4, 1, 1), 100, 1, seed=0)
     assert sum(metrics.get("leaves", 0) for metrics in seen) == len(set(plan.push.indices))
     distinct = len(np.unique(naive.dense(plan).round(12), axis=0))
-    assert sum(len(metrics.get("accuracy", [])) for metrics in seen) == distinct <= 6
+    assert sum(len(metrics.get("accuracy", [])) for metrics in seen) == distinct + 1 <= 7
 
 
 @pytest.mark.parametrize("protocol", [TGLSettings(), ProtocolSettings()])
@@ -179,3 +185,57 @@ def test_a_run_whose_leaves_fail_stops_with_their_error(protocol):
 
     with pytest.raises(RunError, match="the disk is on fire"):
         rounds(Settings(protocol=protocol), nodes=2, client_app=through(fail))
+
+
+def test_train_all_changes_the_distance_before_mixing_and_nothing_else():
+    settings = Settings(protocol=tgl(2, 2, 1, 1), num_leaves=20, num_rounds=3, train_all=True)
+
+    def everyone(number):
+        mixing = Planned(Tiered(2, 2, 1, 1), settings, number)
+        mixing.drawn = range(20)
+        return mixing
+
+    assert_same_rounds(settings, 10, everyone)
+
+
+def test_a_flat_graphs_models_may_leave_and_arrive_one_by_one(monkeypatch):
+    monkeypatch.setattr("tgl_flower.app.client._HELD_BYTES", 50_000)
+    settings = Settings(protocol=ELLSettings(degree=2), num_leaves=20, num_rounds=3)
+    assert_same_rounds(settings, 2, lambda number: Planned(EpidemicLocal(2), settings, number))
+
+
+@pytest.mark.parametrize("protocol", [tgl(4, 3, 1, 1), ProtocolSettings()])
+def test_every_score_and_distance_of_a_model_with_buffers(protocol):
+    task = Task(model="tests.app.test_rounds.normalised", validation=0.1, held_out=0.2, alpha=1.0)
+    settings = Settings(task, protocol, num_leaves=12, num_rounds=2)
+    planned = protocol_of(settings)
+    *_, (before, after, _) = plain_rounds(settings, lambda r: Planned(planned, settings, r))
+    workload, done = Workload.build(Workload.describe(settings)), rounds(settings, nodes=3)[-1]
+
+    module, data = workload.state.model, workload.data
+    size = sum(parameter.numel() for parameter in module.parameters())
+    assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(before[:, :size]), 1e-4)
+    assert done.mixing.cd_after == pytest.approx(naive.consensus_distance(after[:, :size]), 1e-4)
+    for split, examples, rows in (
+        ("test", data.test, [slice(None)] * 12),
+        ("validation", data.validation, [slice(None)] * 12),
+        ("held_out", data.train, data.held_out),
+    ):
+        pairs = zip(after, rows, strict=True)
+        losses = [naive.scores(module, model, examples, its)[0] for model, its in pairs]
+        assert done.evaluation.leaves[f"{split}_loss"] == pytest.approx(losses, rel=1e-4)
+    loss, _ = naive.scores(module, after.mean(axis=0), data.test)
+    assert done.evaluation.mean_model["test_loss"] == pytest.approx(loss, rel=1e-4)
+
+
+def normalised(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, num_classes))
+
+
+def test_one_seed_gives_every_protocol_the_same_shards_start_and_batches():
+    names = [name for name in PROTOCOLS if name != "graph"]
+    chosen = (Settings(protocol=PROTOCOLS[n](), num_rounds=1, train_all=True) for n in names)
+    firsts = [rounds(settings)[0] for settings in chosen]
+    for done in firsts:
+        assert done.train_loss == pytest.approx(firsts[0].train_loss, rel=1e-6)
+        assert done.mixing.cd_before == pytest.approx(firsts[0].mixing.cd_before, rel=1e-5)

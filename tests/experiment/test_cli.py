@@ -14,10 +14,11 @@ from safetensors.torch import load_file
 import tgl_flower
 from tests import naive
 from tgl_flower.data.dataset import load_dataset
+from tgl_flower.data.source import Source
 from tgl_flower.experiment.cli import main
 from tgl_flower.experiment.config import RUN_CONFIG_KEYS, jobs_from_overrides, jobs_from_run_config
 from tgl_flower.experiment.launcher import free_port
-from tgl_flower.training.models import mlp
+from tgl_flower.training.models.vision import mlp
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,8 @@ def test_a_run_writes_its_folder_and_shows_it(tmp_path, capsys):
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     summary, config = summary_of(folder), OmegaConf.load(folder / "config.yaml")
     always = {"round", "seconds", "edges", "bytes_sent", "train_loss", "cd_before", "cd_after"}
-    assert [set(line) - {"accuracy"} for line in lines] == [always] * 5
+    always |= {"edges_at", "bytes_at", "cd_ratio"}
+    assert [set(line) - {"accuracy", "test_loss", "mean_model"} for line in lines] == [always] * 5
     assert [line["round"] for line in lines if "accuracy" in line] == [2, 4, 5]
     assert summary == {
         "format_version": 1,
@@ -51,6 +53,8 @@ def test_a_run_writes_its_folder_and_shows_it(tmp_path, capsys):
         "edges_per_round": 400,
         "bytes_sent": 5 * 400 * 4810 * 4,
         "accuracy": lines[-1]["accuracy"],
+        "scores": {name: lines[-1][name] for name in ("test_loss", "mean_model")},
+        "theory": summary["theory"],
     }
     assert list(summary["accuracy"]) == ["mean", "min", "q25", "median", "q75", "max"]
     assert (config.seed, config.protocol.num_relays, config.protocol.push_budget) == (1, 20, 10)
@@ -63,7 +67,7 @@ def test_the_saved_model_is_the_one_that_was_scored(tmp_path):
     [folder] = (tmp_path / "runs").iterdir()
     model = mlp((1, 8, 8), 10)
     model.load_state_dict(load_file(folder / "model.safetensors"))
-    accuracy = naive.accuracy(model, naive.flat(model), load_dataset(None).test)
+    accuracy = naive.scores(model, naive.flat(model), load_dataset(Source(), 1, 0).test)[1]
     assert accuracy == pytest.approx(summary_of(folder)["accuracy"]["mean"])
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.naive import consensus_distance, dense
 from tgl_flower.protocols import EpidemicLocal, RoundPlan, Tiered, draw_plan, gossip_by_push
-from tgl_flower.relays.exchange import Exchange
+from tgl_flower.relays.exchange import Exchange, Observation
 from tgl_flower.relays.host import LocalNetwork
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.push import Outbox
@@ -34,7 +34,7 @@ def models_of(exchange):
 
 
 def push(exchange, sender, errands, models, weights=None, alone=False):
-    outbox = Outbox(alone, measure=True)
+    outbox = Outbox(alone, measured=len(models[0]))
     for errand in errands:
         weight = 1.0 if weights is None else float(weights[errand.leaf])
         outbox.add(errand.leaf, models[errand.leaf], weight, errand.targets)
@@ -43,12 +43,13 @@ def push(exchange, sender, errands, models, weights=None, alone=False):
 
 
 def run_round(exchange, plan, models, senders=3, silent=(), **options):
+    exchange.observation = Observation(measured=len(models[0]))
     cohorts = [part.tolist() for part in np.array_split(np.arange(len(models)), senders)]
     for sender, errands in exchange.open(plan, cohorts).items():
         if sender not in silent:
             push(exchange, sender, errands, models, **options)
     heard = exchange.close()
-    return heard, exchange.mix(plan, measure=True)
+    return heard, exchange.mix(plan)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -148,6 +149,6 @@ def test_consensus_distance_is_accurate_when_models_are_nearly_equal(gap):
     for cohort in np.array_split(models, 7):
         part = Moments()
         for model in cohort:
-            part.add(model)
+            part.merge(Moments(1, model))
         whole.merge(part)
     assert whole.consensus_distance == pytest.approx(consensus_distance(models), rel=1e-5, abs=0)

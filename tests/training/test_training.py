@@ -1,97 +1,208 @@
+"""Each path against torch.optim on an ordinary module, one leaf at a time."""
+
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from tests import naive
-from tgl_flower.errors import SettingError
-from tgl_flower.training.evaluation import accuracies
+from tgl_flower.training.choice import choose_path
+from tgl_flower.training.evaluation import Judge
 from tgl_flower.training.examples import Examples
-from tgl_flower.training.models import start_model
+from tgl_flower.training.loop import Loop
+from tgl_flower.training.losses import loss_named
+from tgl_flower.training.models.factory import Problem, start_model
+from tgl_flower.training.settings import Training
 from tgl_flower.training.sgd import LocalSGD
-from tgl_flower.training.stack import Stack
+from tgl_flower.training.stacking.stack import Stack
+from tgl_flower.training.state import State
 
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
-CASES = [("mlp", (1, 8, 8)), ("mlp", (1, 28, 28)), ("lenet", (1, 28, 28)), ("lenet", (3, 20, 14))]
+OWN = "tests.training.modules."
+GREY, COLOUR = Problem("image", (1, 28, 28), 5), Problem("image", (3, 16, 16), 5)
+TEXT, NUMBERS = Problem("text", (24,), 5, vocabulary_size=50), Problem("table", (7,), 1)
+
+# The model, its problem, its settings, and the path that it must get.
+CASES = {
+    "mlp": ("mlp", GREY, {}, "many"),
+    "regression": ("mlp", NUMBERS, {}, "many"),
+    "lenet": ("lenet", GREY, {}, "many"),
+    "oblong": ("lenet", Problem("image", (3, 20, 14), 5), {"augment": True}, "many"),
+    "leaf_cnn": ("leaf_cnn", Problem("image", (1, 8, 8), 5), {}, "many"),
+    "batch_norm": ("resnet20", COLOUR, {"lr": 0.002, "local_steps": 1}, "many"),
+    "group_norm": ("resnet20", COLOUR, {"lr": 0.002, "local_steps": 1, "norm": "group"}, "many"),
+    "transformer": (OWN + "transformer_without_dropout", TEXT, {"batch_size": 40}, "many"),
+    "bag": ("bag_of_words", TEXT, {}, "many"),
+    "tutorial": (OWN + "Tutorial", COLOUR, {}, "many"),
+    "frozen_tied": (OWN + "FrozenAndTied", COLOUR, {}, "many"),
+    "buffers": (OWN + "Buffers", COLOUR, {}, "many"),
+    "padding_counts": (OWN + "MeanOfAll", TEXT, {}, "many"),
+    "branching": (OWN + "Branching", COLOUR, {}, "one"),
+    "own_gradient": (OWN + "OwnGradient", COLOUR, {}, "loop"),
+    "lstm": (OWN + "Recurrent", TEXT, {}, None),
+    "momentum": ("lenet", GREY, {"momentum": 0.9, "weight_decay": 0.1}, "many"),
+    "clipping": (OWN + "FrozenAndTied", COLOUR, {"clip_norm": 0.1}, "many"),
+    "adamw": ("bag_of_words", TEXT, {"optimiser": "adamw", "weight_decay": 0.1}, "many"),
+    "loop_clipping": (OWN + "OwnGradient", COLOUR, {"clip_norm": 0.1, "momentum": 0.5}, "loop"),
+}
 
 
-def setting(name, shape, device, count, rows=300):
-    generator = torch.Generator().manual_seed(0)
-    inputs = torch.randint(256, (rows, *shape), generator=generator, dtype=torch.uint8)
-    examples = Examples(inputs, torch.randint(5, (rows,), generator=generator), (120.0,), (70.0,))
-    module = start_model(name, shape, 5, seed=0)
-    models = [naive.flat(start_model(name, shape, 5, seed)) for seed in range(count)]
-    device = torch.device(device)
-    return module, models, Stack(module, shape, device), examples.to(device)
+def examples_for(problem, rows=300):
+    rng = np.random.default_rng(0)
+    labels = torch.from_numpy(rng.integers(problem.num_outputs, size=rows))
+    if problem.kind == "table":
+        return Examples(*(torch.tensor(rng.normal(size=s)).float() for s in [(rows, 7), rows]))
+    if problem.kind == "text":
+        present = np.arange(24) <= rng.integers(20, size=(rows, 1))
+        return Examples(torch.tensor(rng.integers(1, 50, (rows, 24)) * present).int(), labels)
+    pixels = torch.from_numpy(rng.integers(256, size=(rows, *problem.shape), dtype=np.uint8))
+    channels = problem.shape[0]
+    return Examples(pixels, labels, (120.0, 90.0, 30.0)[:channels], (70.0, 50.0, 90.0)[:channels])
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("count", [1, 17])
-@pytest.mark.parametrize(("name", "shape"), CASES)
-def test_leaves_trained_together_equal_leaves_trained_alone(name, shape, count, device):
-    module, models, stack, examples = setting(name, shape, device, count)
-    shards = np.array_split(np.arange(300), [1, *range(20, 300, 15)])  # leaf 0 has one sample
-    sgd = LocalSGD(stack, examples, shards, lr=0.05, local_steps=3, batch_size=32, seed=0)
-    untouched = [model.copy() for model in models]
+def trainer(name, problem, options=None, device="cpu", rows=300):
+    training, examples = Training(**{"lr": 0.05, **(options or {})}), examples_for(problem, rows)
+    state, device = State(start_model(name, problem, 0, training.norm)), torch.device(device)
+    inputs, labels = examples.take(torch.arange(5))
+    loss = loss_named(training.loss, labels, problem.num_outputs)
+    shards = np.array_split(np.arange(300), [3, *range(20, 300, 15)])  # leaf 0 has three samples
+    path = choose_path(state, inputs, device)
+    return LocalSGD(path, examples.to(device), shards, training, loss, seed=0, num_rounds=10)
 
+
+def models_for(sgd, count):
+    start, size = sgd.path.state.vector(), sgd.path.state.num_parameters
+    models = np.tile(start, (count, 1))
+    models[:, :size] += np.random.default_rng(1).normal(0, 0.02, (count, size))
+    return models
+
+
+def assert_trains_as_alone(sgd, count, **more):
+    models = models_for(sgd, count)
+    untouched, module = models.copy(), sgd.path.state.model
     trained = list(sgd.train(range(count), models.__getitem__, round_number=4))
-
     assert [leaf.leaf for leaf in trained] == list(range(count))
     assert np.array_equal(models, untouched)
     for leaf, start in zip(trained, models, strict=True):
-        model, loss = naive.train_leaf(module, start, examples, sgd.batches(leaf.leaf, 4), 0.05)
-        assert np.linalg.norm(leaf.model - model) < 5e-3 * np.linalg.norm(model - start)
+        batches, training = naive.batches(sgd, leaf.leaf, 4), more.get("training", sgd.training)
+        model, loss = naive.train_leaf(module, start, batches, training, *more.get("loss", []))
+        size = sgd.path.state.num_parameters
+        gap = np.linalg.norm((leaf.model - model)[:size])
+        assert gap < 5e-3 * np.linalg.norm((model - start)[:size])
+        assert np.allclose(leaf.model[size:], model[size:], atol=1e-4)
         assert leaf.loss == pytest.approx(loss, rel=1e-4)
 
 
-def test_batches_are_full_and_depend_on_seed_round_and_leaf():
-    shards = [np.arange(0, 50), np.arange(50, 100)]
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_trains_and_scores_as_it_does_alone(case, device):
+    name, problem, options, expected = CASES[case]
+    sgd = trainer(name, problem, options, device)
+    path = sgd.path
+    taken = "loop" if isinstance(path, Loop) else "many" if path.floats else "one"
+    assert taken == (expected or taken)
+    assert path.trims == (case in {"transformer", "bag", "adamw"})
+    if taken == "many":
+        path.floats = 1 << 30  # as on a GPU: every leaf in one stack
+    for count in (1, 3):
+        assert_trains_as_alone(sgd, count)
+        models = models_for(sgd, count)
+        scores = Judge(path, sgd.examples, sgd.loss).on_all(count, models.__getitem__)
+        alone = np.array([naive.scores(path.state.model, m, sgd.examples) for m in models])
+        assert scores[:, 0] == pytest.approx(alone[:, 0], rel=1e-4)
+        assert scores[:, 1] == pytest.approx(alone[:, 1], abs=1.5 / 300)
 
-    def batches(seed, leaf, round_number):
-        return LocalSGD(None, None, shards, 0.1, 3, 64, seed).batches(leaf, round_number)
 
-    assert batches(0, 1, 1).shape == (3, 64)
-    assert set(batches(0, 1, 1).ravel()) <= set(shards[1])
-    assert (batches(0, 1, 1) == batches(0, 1, 1)).all()
-    for other in (batches(1, 1, 1), batches(0, 1, 2), batches(0, 0, 1) + 50):
-        assert (batches(0, 1, 1) != other).mean() > 0.9
+def test_leaves_in_several_stacks_keep_their_order():
+    assert_trains_as_alone(trainer("lenet", GREY), count=17)
+
+
+def test_a_large_linear_layer_takes_its_steps_in_blocks():
+    sgd = trainer("leaf_cnn", GREY, {"local_steps": 2})
+    assert sgd.path.models_at_once(32) == 1
+    assert_trains_as_alone(sgd, count=2)
+
+
+def test_many_rows_and_own_rows_score_as_they_do_alone():
+    sgd = trainer("mlp", GREY, rows=2600)
+    models, judge = models_for(sgd, 6), Judge(sgd.path, sgd.examples, sgd.loss)
+    for scores, rows in (
+        (judge.on_all(6, models.__getitem__), [slice(None)] * 6),
+        (judge.on_own(sgd.shards[:6], models.__getitem__), sgd.shards),
+    ):
+        pairs = zip(models, rows, strict=False)
+        alone = [naive.scores(sgd.path.state.model, m, sgd.examples, r) for m, r in pairs]
+        assert scores == pytest.approx(np.array(alone), abs=1.5 / 2600)
+
+
+@pytest.mark.parametrize(
+    ("problem", "path", "loss"),
+    [
+        (GREY, "torch.nn.MultiMarginLoss", torch.nn.MultiMarginLoss()),
+        (NUMBERS, "torch.nn.functional.l1_loss", lambda out, y: (out[:, 0] - y).abs().mean()),
+    ],
+)
+def test_a_loss_by_import_path(problem, path, loss):
+    assert_trains_as_alone(trainer("mlp", problem, {"loss": path}), count=3, loss=[loss])
+
+
+@pytest.mark.parametrize(
+    ("options", "scheduler"),
+    [
+        ({"schedule": "cosine"}, lambda o: torch.optim.lr_scheduler.CosineAnnealingLR(o, 10)),
+        ({"schedule": "linear"}, lambda o: torch.optim.lr_scheduler.LinearLR(o, 1, 0, 10)),
+        ({"lr_decay": 0.9}, lambda o: torch.optim.lr_scheduler.ExponentialLR(o, 0.9)),
+    ],
+)
+def test_the_learning_rate_follows_pytorchs_schedule(options, scheduler):
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=0.05)
+    schedule = scheduler(optimiser)
+    for _ in range(3):
+        optimiser.step()
+        schedule.step()
+    sgd = trainer("mlp", GREY, options)
+    assert_trains_as_alone(sgd, 2, training=Training(lr=schedule.get_last_lr()[0]))
+
+
+def test_batches_and_crops_are_full_and_depend_on_seed_round_and_leaf():
+    sgd = replace(trainer("mlp", COLOUR, {"batch_size": 200}), shards=[np.arange(50)] * 2)
+    for draw in (LocalSGD.batches, LocalSGD.crops):
+        drawn = draw(sgd, 1, 1)
+        assert drawn.shape[:2] == (3, 200)
+        assert (drawn == draw(sgd, 1, 1)).all()
+        for other in (draw(replace(sgd, seed=1), 1, 1), draw(sgd, 1, 2), draw(sgd, 0, 1)):
+            assert (drawn != other).mean() > 0.6
+    assert set(sgd.batches(1, 1).ravel()) == set(range(50))
+    assert [set(each.ravel()) for each in sgd.crops(1, 1).T] == [set(range(5))] * 2 + [{0, 1}]
+
+
+@pytest.mark.parametrize(
+    ("name", "problem", "kind"),
+    [(OWN + "Dropping", GREY, Stack), (OWN + "Noisy", GREY, Loop), ("transformer", TEXT, Stack)],
+)
+def test_a_random_model_gives_a_leaf_one_result_whoever_trains_beside_it(name, problem, kind):
+    sgd = trainer(name, problem)
+    assert isinstance(sgd.path, kind)
+    same = replace(sgd, shards=[np.array([7])] * 6)  # so that only the noise can differ
+    start = sgd.path.state.vector()
+    together = list(sgd.train(range(6), lambda _: start, 1))
+    [alone] = sgd.train([4], lambda _: start, 1)
+    assert np.allclose(alone.model, together[4].model, atol=1e-5)
+    losses = [leaf.loss for r in (1, 2) for leaf in same.train(range(3), lambda _: start, r)]
+    assert len(set(losses)) == 6
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_diverged_leaf_does_not_touch_the_leaves_beside_it(device):
-    _, models, stack, examples = setting("lenet", (1, 28, 28), device, 3)
-    sgd = LocalSGD(stack, examples, [np.arange(300)] * 3, 0.05, 2, 8, seed=0)
+@pytest.mark.parametrize("name", ["lenet", OWN + "Buffers"])
+def test_a_diverged_leaf_does_not_touch_the_leaves_beside_it(name, device):
+    sgd = trainer(name, GREY, {"batch_size": 8}, device)
+    models = models_for(sgd, 3)
     clean = list(sgd.train(range(3), models.__getitem__, 1))
-    models[1] = models[1] * np.nan
+    models[1, : sgd.path.state.num_parameters] = np.nan
     first, broken, last = sgd.train(range(3), models.__getitem__, 1)
     assert np.isnan(broken.loss)
     assert np.allclose([first.model, last.model], [clean[0].model, clean[2].model], atol=1e-6)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("name", "shape"), CASES)
-def test_models_evaluated_together_score_as_they_do_alone(name, shape, device):
-    module, models, stack, examples = setting(name, shape, device, count=6, rows=2600)
-    expected = [naive.accuracy(module, model, examples) for model in models]
-    scores = accuracies(stack, examples, len(models), models.__getitem__)
-    assert scores == pytest.approx(expected, abs=1.5 / 2600)
-
-
-def test_model_sizes():
-    assert len(naive.flat(start_model("lenet", (1, 28, 28), 10, 0))) == 61_706
-    assert len(naive.flat(start_model("mlp", (1, 8, 8), 10, 0))) == 65 * 64 + 65 * 10
-
-
-def test_the_start_model_follows_its_seed_and_leaves_pytorchs_generator_alone():
-    state = torch.get_rng_state()
-    first, again, other = (naive.flat(start_model("mlp", (1, 8, 8), 10, s)) for s in (1, 1, 2))
-    assert (first == again).all()
-    assert (first != other).any()
-    assert (torch.get_rng_state() == state).all()
-
-
-def test_lenet_refuses_images_that_are_too_small():
-    with pytest.raises(SettingError, match="Use model=mlp"):
-        start_model("lenet", (1, 8, 8), 10, 0)

@@ -11,17 +11,19 @@ from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, Record
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
+from tgl_flower.app.scoring import score
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError, SettingError, TGLError
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Outbox
-from tgl_flower.relays.recipes import blend, keys_of
+from tgl_flower.relays.recipes import Recipe, blend, keys_of
 from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.strategy.ticket import Ticket
-from tgl_flower.training.evaluation import accuracies
+
+_HELD_BYTES = 100_000_000
 
 
 def _plain_errors(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -48,37 +50,45 @@ def train(message: Message, context: Context) -> Message:
     """Train the leaves that a relay drew, or under FedAvg the whole cohort."""
     if (ticket := Ticket.read(message)) is None:
         return _train_for_server(message, context)
-    network, model_at = _pull(ticket)
+    network, model_at = _pull(ticket, [errand.recipe for errand in ticket.errands])
     place = {errand.leaf: index for index, errand in enumerate(ticket.errands)}
-    outbox, metrics = Outbox(ticket.alone, measure=True), MetricRecord()
+    outbox = Outbox(ticket.alone, measured=_workload(message).state.num_parameters)
+    metrics = MetricRecord()
     trained = _trained(message, list(place), lambda leaf: model_at(place[leaf]), metrics)
+    # In a flat graph no two leaves share a sum, so the outbox would hold every one's model.
+    unshared = all(share == 1 for errand in ticket.errands for _, share in errand.targets)
     for errand, (model, weight) in zip(ticket.errands, trained, strict=True):
         outbox.add(errand.leaf, model, weight, errand.targets)
+        if unshared and len(outbox.sums) * model.nbytes > _HELD_BYTES:
+            ready = outbox.take_sums()
+            network.deliver(ticket.version, ticket.sender, ready.sums, ready, early=True)
     ticket.deliver(network, outbox)
     return _reply(message, metrics)
 
 
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    """The test accuracy of each model on the ticket, or of the one in the message."""
+    """Score the model of each errand on the ticket, or the one in the message."""
     workload = _workload(message)
     if (ticket := Ticket.read(message)) is None:
         model = _carried(message)[1]
-        scores = accuracies(workload.sgd.stack, workload.test, 1, lambda _: model)
-    else:
-        scores = accuracies(
-            workload.sgd.stack, workload.test, len(ticket.errands), _pull(ticket)[1]
-        )
-    return _reply(message, MetricRecord({"accuracy": scores}))
+        leaves = range(len(workload.data.shards) if message.content["config"]["shared"] else 0)
+        return _reply(message, score(workload, lambda _: model, [0] * (len(leaves) or 1), leaves))
+    recipes = list(dict.fromkeys(errand.recipe for errand in ticket.errands))
+    numbers = {recipe: number for number, recipe in enumerate(recipes)}
+    models = [numbers[errand.recipe] for errand in ticket.errands]
+    model_at = _pull(ticket, recipes)[1]
+    return _reply(message, score(workload, model_at, models, [e.leaf for e in ticket.errands]))
 
 
 def _train_for_server(message: Message, context: Context) -> Message:
     layout, start = _carried(message)
     total, moments, metrics = WeightedSum(), Moments(), MetricRecord()
-    cohort = _cohort(_workload(message), context)
+    workload = _workload(message)
+    cohort = _cohort(workload, context)
     for model, weight in _trained(message, cohort, lambda _: start, metrics):
         total.add(model, weight)
-        moments.add(model)
+        moments.merge(Moments(1, model, measured=workload.state.num_parameters))
     metrics.update({"weight": total.weight, "squares": moments.squares})
     reply = _reply(message, metrics)
     reply.content["arrays"] = layout.unpack(total.mean() if cohort else start)
@@ -101,22 +111,28 @@ def _trained(
         if not isfinite(leaf.loss):
             raise RunError(
                 f"Training diverged in round {round_number}: the model of leaf {leaf.leaf} is no "
-                f"longer finite. Lower lr from {sgd.lr:g}."
+                f"longer finite. Lower lr from {sgd.training.lr:g}."
             )
         losses += leaf.loss
         yield leaf.model, float(len(sgd.shards[leaf.leaf]) if config["weighted"] else 1)
     metrics.update({"leaves": len(leaves), "loss-sum": losses})
 
 
-def _pull(ticket: Ticket) -> tuple[Network, Callable[[int], Vector]]:
-    """The relays, and the model of the errand at each place."""
+def _pull(ticket: Ticket, recipes: Sequence[Recipe]) -> tuple[Network, Callable[[int], Vector]]:
+    """The relays, and the model of the recipe at each place."""
     if (network := ticket.address.connect()) is None:
         raise SettingError(
             "The built-in ClientApp cannot reach the relays: it is for simulation. In a "
             "deployment, use a ClientApp of your own."
         )
-    stored = network.pull(keys_of(errand.recipe for errand in ticket.errands))
-    return network, lambda place: blend(ticket.errands[place].recipe, stored)
+    keys = keys_of(recipes)
+    if len(keys) == sum(map(len, recipes)) and len(keys) * ticket.layout.num_bytes > _HELD_BYTES:
+        # No stored model is needed twice, so each is fetched only when its turn comes.
+        return network, lambda place: blend(
+            recipes[place], network.fetch(keys_of([recipes[place]]))
+        )
+    stored = network.pull(keys)
+    return network, lambda place: blend(recipes[place], stored)
 
 
 def _carried(message: Message) -> tuple[Layout, Vector]:

@@ -1,8 +1,8 @@
 """The two kinds of strategy that an experiment runs, behind the three things it asks of them."""
 
 import typing
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any
 
@@ -12,11 +12,13 @@ from flwr.serverapp.strategy import FedAvg
 
 from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.protocol_settings import RelaySettings
+from tgl_flower.app.scoring import Columns, Evaluation, joined
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import gossip_strategy
-from tgl_flower.relays.exchange import Errand
+from tgl_flower.protocols.plan import Traffic
+from tgl_flower.relays.exchange import Errand, Observation
 from tgl_flower.relays.moments import Moments
-from tgl_flower.strategy import Gossip
+from tgl_flower.relays.recipes import Recipe
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.training.hardware import in_groups
 
@@ -25,10 +27,20 @@ from tgl_flower.training.hardware import in_groups
 class Mixing:
     """What one round sent, and how far apart the leaves were before and after."""
 
-    edges: int
-    bytes_sent: int
+    traffic: Traffic
+    model_bytes: int
     cd_before: float
     cd_after: float
+
+    @property
+    def edges(self) -> int:
+        """Model-sized messages."""
+        return self.traffic.push + self.traffic.gossip + self.traffic.pull
+
+    @property
+    def bytes_sent(self) -> int:
+        """What those would put on a network."""
+        return self.edges * self.model_bytes
 
 
 class Method(typing.Protocol):
@@ -39,19 +51,29 @@ class Method(typing.Protocol):
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
         """The measures of the round that these replies were aggregated in."""
 
-    def accuracies(self, arrays: ArrayRecord, config: ConfigRecord) -> list[float]:
-        """Every leaf's test accuracy, in no order. Each distinct model is evaluated once."""
+    def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
+        """Every leaf's scores and the mean model's. Each distinct model is evaluated once."""
 
     def close(self) -> None:
         """End whatever the strategy started."""
 
 
-def start_method(settings: Settings, nodes: Nodes, arrays: ArrayRecord) -> Method:
-    """The method that the settings ask for."""
+def start_method(settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int) -> Method:
+    """The method that the settings ask for. The first `measured` values are parameters."""
     if isinstance(settings.protocol, RelaySettings):
-        gossip = gossip_strategy(settings, cohorts=nodes.cohorts, train_metrics_aggr_fn=_no_metrics)
-        return _Decentralised(gossip, nodes, arrays)
-    return _Federated(settings.num_leaves, nodes, Layout.of(arrays))
+        return _Decentralised(settings, nodes, arrays, measured)
+    return _Federated(settings.num_leaves, nodes, Layout.of(arrays), measured)
+
+
+def _evaluate_one(nodes: Nodes, arrays: ArrayRecord, config: ConfigRecord, shared: bool) -> Columns:
+    """One model's scores: once, or for every leaf if it is `shared` by them all."""
+    content = RecordDict({"arrays": arrays, "config": ConfigRecord({**config, "shared": shared})})
+    message = Message(content, next(iter(nodes.cohorts)), MessageType.EVALUATE)
+    return joined(map(metrics_of, nodes.ask([message])))
+
+
+def _first(columns: Columns) -> dict[str, float]:
+    return {name: float(values[0]) for name, values in columns.items() if "held_out" not in name}
 
 
 def _no_metrics(contents: list[RecordDict], key: str) -> MetricRecord:
@@ -60,24 +82,44 @@ def _no_metrics(contents: list[RecordDict], key: str) -> MetricRecord:
 
 
 class _Decentralised:
-    def __init__(self, strategy: Gossip, nodes: Nodes, arrays: ArrayRecord) -> None:
-        self.strategy: FedAvg = strategy
+    def __init__(
+        self, settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int
+    ) -> None:
+        gossip = gossip_strategy(settings, cohorts=nodes.cohorts, train_metrics_aggr_fn=_no_metrics)
+        self.strategy: FedAvg = gossip
         self._nodes = nodes
-        self._session = strategy.open(nodes.grid, arrays)
+        self._has_own_data = bool(settings.task.held_out)
+        self._session = gossip.open(nodes.grid, arrays)
+        self._session.exchange.observation = Observation(measured, settings.train_all)
 
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
-        names = "edges", "bytes-sent", "cd-before", "cd-after"
-        measures: list[Any] = [metrics[f"tgl-{name}"] for name in names]
-        return Mixing(*measures)
+        given: dict[str, Any] = {
+            name.removeprefix("tgl-"): value for name, value in metrics.items()
+        }
+        traffic = Traffic(*(given[each.name] for each in fields(Traffic)))
+        return Mixing(
+            traffic, self._session.layout.num_bytes, given["cd-before"], given["cd-after"]
+        )
 
-    def accuracies(self, arrays: ArrayRecord, config: ConfigRecord) -> list[float]:
-        holders = Counter(self._session.exchange.leaves)
-        models = [Errand(-1, recipe, []) for recipe in holders]
-        shares = in_groups(len(models), -(-len(models) // len(self._nodes.cohorts)))
-        errands = {node: models[share.start : share.stop] for node, share in enumerate(shares)}
+    def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
+        holders: dict[Recipe, list[int]] = defaultdict(list)
+        for leaf, recipe in enumerate(self._session.exchange.leaves):
+            holders[recipe].append(leaf)
+        # One leaf stands for all that hold its model, unless each has held-out data of its own.
+        asked = [
+            [Errand(leaf, recipe, []) for leaf in (leaves if self._has_own_data else leaves[:1])]
+            for recipe, leaves in holders.items()
+        ]
+        shares = in_groups(len(asked), -(-len(asked) // len(self._nodes.cohorts)))
+        errands = {node: [*chain(*asked[s.start : s.stop])] for node, s in enumerate(shares)}
         replies = self._nodes.ask(self._session.messages(MessageType.EVALUATE, errands, config))
-        scores = chain.from_iterable(metrics_of(reply)["accuracy"] for reply in replies)
-        return [s for s, count in zip(scores, holders.values(), strict=True) for _ in range(count)]
+        copies = 1 if self._has_own_data else [len(leaves) for leaves in holders.values()]
+        in_order = np.argsort([*chain(*holders.values())])
+        columns = joined(map(metrics_of, replies))
+        leaves = {name: values.repeat(copies)[in_order] for name, values in columns.items()}
+        if len(holders) > 1:
+            columns = _evaluate_one(self._nodes, arrays, config, shared=False)
+        return Evaluation(leaves, _first(columns))
 
     def close(self) -> None:
         self._session.close(keep_models=False)
@@ -86,7 +128,7 @@ class _Decentralised:
 class _Federated:
     """Flower's own FedAvg, with each node standing for its cohort."""
 
-    def __init__(self, num_leaves: int, nodes: Nodes, layout: Layout) -> None:
+    def __init__(self, num_leaves: int, nodes: Nodes, layout: Layout, measured: int) -> None:
         self.strategy = FedAvg(
             min_train_nodes=len(nodes.cohorts),
             min_available_nodes=len(nodes.cohorts),
@@ -96,6 +138,7 @@ class _Federated:
         self._num_leaves = num_leaves
         self._nodes = nodes
         self._layout = layout
+        self._measured = measured
 
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
         moments = Moments()
@@ -106,15 +149,13 @@ class _Federated:
             else:
                 mean = np.frombuffer(observed["mean"], self._layout.dtype)
             cohort = metrics_of(reply)
-            moments.merge(Moments(cohort["leaves"], mean, squares=cohort["squares"]))
-        edges = 2 * self._num_leaves
-        return Mixing(edges, edges * self._layout.num_bytes, moments.consensus_distance, 0.0)
+            moments.merge(Moments(cohort["leaves"], mean, None, cohort["squares"], self._measured))
+        traffic = Traffic(self._num_leaves, 0, self._num_leaves, 2 * self._num_leaves)
+        return Mixing(traffic, self._layout.num_bytes, moments.consensus_distance, 0.0)
 
-    def accuracies(self, arrays: ArrayRecord, config: ConfigRecord) -> list[float]:
-        content = RecordDict({"arrays": arrays, "config": config})
-        node = next(iter(self._nodes.cohorts))
-        [reply] = self._nodes.ask([Message(content, node, MessageType.EVALUATE)])
-        return list(metrics_of(reply)["accuracy"]) * self._num_leaves
+    def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
+        leaves = _evaluate_one(self._nodes, arrays, config, shared=True)
+        return Evaluation(leaves, _first(leaves))
 
     def close(self) -> None:
         pass

@@ -8,20 +8,23 @@ from math import isfinite, log
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord
 from flwr.serverapp import Grid
 
+from tgl_flower.app.memory import require_room
 from tgl_flower.app.methods import Method, Mixing, start_method
 from tgl_flower.app.nodes import Nodes, metrics_of
+from tgl_flower.app.scoring import Evaluation
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.strategies import with_budgets
-from tgl_flower.app.workload import Workload
+from tgl_flower.app.strategies import protocol_of, with_budgets
+from tgl_flower.app.workload import Workload, with_choices
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.strategy.scores import quantiles
+from tgl_flower.protocols import draw_plan
+from tgl_flower.training.models.factory import MODELS
 
-# A round whose loss is this many times that of blind guessing has blown up, finite or not.
+# A round whose cross-entropy is this many times that of blind guessing has blown up, finite or not.
 _DIVERGED = 10
+_HUGE_LOSS = 1e6  # likewise, for a model or a loss whose usual values are unknown
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Round:
     seconds: float
     train_loss: float
     mixing: Mixing
-    accuracy: dict[str, float] | None  # over the leaves' own models, where evaluated
+    evaluation: Evaluation | None
     mean_model: ArrayRecord
 
 
@@ -49,21 +52,32 @@ def absolute(setting: str, path: str) -> Path:
 def prepare(settings: Settings) -> Settings:
     """Check the settings against the data, and fill in those left open. Nothing is trained."""
     settings = with_budgets(settings)
-    if settings.task.data and (folder := absolute("data", settings.task.data)).exists():
-        # Workers have working directories of their own.
-        settings = replace(settings, task=replace(settings.task, data=str(folder)))
-    _workload_here(settings)
+    # Workers have working directories of their own.
+    files = {name: getattr(settings.task, name) for name in ("data", "weights")}
+    full = {name: absolute(name, path) for name, path in files.items() if path}
+    found: dict[str, Any] = {name: str(path) for name, path in full.items() if path.exists()}
+    settings = replace(settings, task=replace(settings.task, **found))
+    task = with_choices(settings.task, settings.num_leaves, settings.seed)
+    settings = replace(settings, task=task)
+    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
+    require_room(settings, workload_here(settings), plan)
     return settings
+
+
+def workload_here(settings: Settings) -> Workload:
+    """The workload, for the server. The nodes may have a GPU where it has none."""
+    return Workload.build(Workload.describe(settings, device="cpu"))
 
 
 @contextmanager
 def training(grid: Grid, settings: Settings) -> Iterator[Iterator[Round]]:
     """Make the grid's nodes and the relays ready, and give the rounds to iterate over."""
-    arrays = ArrayRecord(_workload_here(settings).start.state_dict())
+    state = workload_here(settings).state
+    arrays = ArrayRecord({name: Array(values) for name, values in state.arrays().items()})
     weighted = settings.protocol.weighted_by_key is not None
     config = ConfigRecord({"workload": Workload.describe(settings), "weighted": weighted})
     nodes = Nodes.find(grid, config)
-    with closing(start_method(settings, nodes, arrays)) as method:
+    with closing(start_method(settings, nodes, arrays, state.num_parameters)) as method:
         yield _rounds(settings, nodes, method, arrays, config)
 
 
@@ -79,28 +93,19 @@ def _rounds(
         cohorts = [metrics_of(reply) for reply in replies]
         loss = sum(c["loss-sum"] for c in cohorts) / sum(c["leaves"] for c in cohorts)
         _require_converging(settings, number, loss, mixing)
-        accuracy = None
-        if number % settings.eval_every == 0 or number == settings.num_rounds:
-            accuracy = _summarise(method.accuracies(arrays, config))
-        yield Round(number, time.perf_counter() - began, loss, mixing, accuracy, arrays)
+        due = number % settings.eval_every == 0 or number == settings.num_rounds
+        evaluation = method.evaluate(arrays, config) if due else None
+        yield Round(number, time.perf_counter() - began, loss, mixing, evaluation, arrays)
 
 
 def _require_converging(settings: Settings, number: int, loss: float, mixing: Mixing) -> None:
-    guessing = log(max(2, _workload_here(settings).num_classes))
-    if loss > _DIVERGED * guessing or not isfinite(mixing.cd_before + mixing.cd_after):
+    task, classes = settings.task, workload_here(settings).data.encoding.classes
+    limit, beside = _HUGE_LOSS, ""
+    if classes and task.model in MODELS and not task.loss and not task.weights:
+        guessing = log(max(2, len(classes)))
+        limit, beside = _DIVERGED * guessing, f", where guessing gives {guessing:.3g}"
+    if loss > limit or not isfinite(mixing.cd_before + mixing.cd_after):
         raise RunError(
-            f"Training diverged in round {number}: the loss is {loss:.3g}, where guessing gives "
-            f"{guessing:.3g}. Lower lr from {settings.task.lr:g}."
+            f"Training diverged in round {number}: the loss is {loss:.3g}{beside}. "
+            f"Lower lr from {task.lr:g}."
         )
-
-
-def _workload_here(settings: Settings) -> Workload:
-    # The nodes may have a GPU where the server has none.
-    return Workload.build(Workload.describe(settings, device="cpu"))
-
-
-def _summarise(scores: list[float]) -> dict[str, float]:
-    cuts = quantiles(scores)
-    # Rounding could otherwise put the mean of equal scores just outside their range.
-    mean = min(max(float(np.mean(scores)), cuts["min"]), cuts["max"])
-    return {"mean": mean, **cuts}

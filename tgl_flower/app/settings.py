@@ -1,41 +1,28 @@
 """Every setting of an experiment, declared once for `tgl run` and `flwr run`."""
 
 from dataclasses import dataclass, field
+from math import inf
 
 from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
+from tgl_flower.app.tasks import Task
 from tgl_flower.declaration import setting
 from tgl_flower.errors import SettingError, require_choice, require_count
 
 
 @dataclass
-class Task:
-    """What the leaves learn, and how."""
+class Theory:
+    """The constants of the problem in TGL's Theorem 4.4. They only set the reported step size."""
 
-    name: str = "digits"
-    data: str | None = setting(None, "a Hugging Face Hub id or a local folder")
-    label: str = setting("label", "the column that holds the classes")
-    model: str = setting("mlp", "mlp or lenet")
-    partition: str = setting("dirichlet", "iid or dirichlet")
-    alpha: float = setting(0.1, "the Dirichlet concentration; smaller is less even")
-    lr: float = setting(0.1, "the learning rate")
-    local_steps: int = setting(3, "SGD steps in a round")
-    batch_size: int = setting(32, "samples in a step")
+    smoothness: float = setting(1.0, "L, for the step size of Theorem 4.4 in summary.json")
+    noise: float = setting(1.0, "sigma, likewise")
+    heterogeneity: float = setting(1.0, "H, likewise")
+    initial_gap: float = setting(1.0, "the start model's loss above the least, likewise")
 
     def __post_init__(self) -> None:
-        for name, value in (("alpha", self.alpha), ("lr", self.lr)):
-            if not 0 < value <= 1e30:
-                raise SettingError(f"{name}={value} is out of range. Give a number in (0, 1e30].")
-        if self.name != "digits" and not self.data:
-            raise SettingError(f"task={self.name} needs data. Give a Hub id or a local folder.")
-        require_count("local_steps", self.local_steps, most=10_000)
-        require_count("batch_size", self.batch_size, most=16_384)
-
-
-TASKS = {
-    "digits": Task(),
-    "mnist": Task("mnist", "ylecun/mnist", model="lenet", lr=0.05),
-    "fashion_mnist": Task("fashion_mnist", "zalando-datasets/fashion_mnist", lr=0.05),
-}
+        for name, value in vars(self).items():
+            may_be_zero = name in {"noise", "heterogeneity"}
+            if not (0 < value < inf or (may_be_zero and value == 0)):
+                raise SettingError(f"{name}={value} is out of range. Give a positive number.")
 
 
 @dataclass
@@ -44,9 +31,11 @@ class Settings:
 
     task: Task = field(default_factory=Task)
     protocol: ProtocolSettings = field(default_factory=TGLSettings)
+    theory: Theory = field(default_factory=Theory)
     num_leaves: int = setting(100, "leaves, each with its own share of the training set")
     num_rounds: int = setting(30, "rounds of training and mixing")
     eval_every: int = setting(10, "rounds between evaluations; the last round always has one")
+    train_all: bool = setting(False, "also train the leaves that no relay drew, for cd_before")
     seed: int = setting(0, "fixes the partition, start model, batches and graphs")
     device: str = setting("cpu", "cpu or cuda, for the leaves")
     engine: str = setting("local", "local (in this process) or ray")

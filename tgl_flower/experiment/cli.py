@@ -8,8 +8,8 @@ from typing import Any
 
 from tgl_flower import __version__
 from tgl_flower.app.protocol_settings import PROTOCOLS, RelaySettings
-from tgl_flower.app.settings import TASKS
 from tgl_flower.app.signals import stop_like_ctrl_c
+from tgl_flower.app.tasks import TASKS
 from tgl_flower.errors import SettingError, TGLError
 from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
 

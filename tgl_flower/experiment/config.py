@@ -23,7 +23,8 @@ from tgl_flower.app.protocol_settings import (
     ProtocolSettings,
     settings_class,
 )
-from tgl_flower.app.settings import TASKS, Settings, Task
+from tgl_flower.app.settings import Settings, Theory
+from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.imports import import_named, is_import_path
 
@@ -43,7 +44,7 @@ def declared(prefix: str, kind: Any) -> dict[str, Any]:
 
 
 # Every key that can be overridden, with the dataclass field that declares it.
-FIELDS = declared("", Settings) | declared("task.", Task)
+FIELDS = declared("", Settings) | declared("task.", Task) | declared("theory.", Theory)
 for _kind in PROTOCOLS.values():
     FIELDS |= declared("protocol.", _kind)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 
 from rich import box
 from rich.console import Console
@@ -9,11 +10,17 @@ from rich.filesize import decimal
 from rich.progress import track
 from rich.table import Table
 
-from tgl_flower.app.server import Round
+from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.experiment.run_folder import Summary
 
 _QUIET_SECONDS = 10
+_FORMATS = {
+    "accuracy": ".1%",
+    "rmse": ".4g",
+    "validation_accuracy": ".1%",
+    "validation_rmse": ".4g",
+}
 
 
 class Display:
@@ -38,6 +45,8 @@ class Display:
             f"\n{name} on {task.name}: {settings.num_leaves} leaves, {task.model}, "
             f"{task.partition} split, seed {settings.seed}"
         )
+        for note in workload_here(settings).notes:
+            self.say(f"  {note}")
 
     def progress(self, rounds: Iterable[Round], total: int) -> Iterator[Round]:
         """Pass the rounds on, with a bar on a terminal, and a line now and then anywhere."""
@@ -46,28 +55,35 @@ class Display:
         shown = time.monotonic()
         for done in rounds:
             yield done
-            if done.accuracy or done.number == 1 or time.monotonic() - shown > _QUIET_SECONDS:
+            if done.evaluation or done.number == 1 or time.monotonic() - shown > _QUIET_SECONDS:
                 shown = time.monotonic()
-                accuracy = f"  accuracy {done.accuracy['mean']:.1%}" if done.accuracy else ""
+                spreads = done.evaluation.spreads() if done.evaluation else {}
+                shown_scores = (name for name in _FORMATS if name in spreads)
+                score = "".join(f"  {n} {spreads[n]['mean']:{_FORMATS[n]}}" for n in shown_scores)
                 self.say(
                     f"  round {done.number:>{len(str(total))}}/{total}  loss {done.train_loss:.3f}"
                     f"  consensus distance {done.mixing.cd_before:.1e} -> "
-                    f"{done.mixing.cd_after:.1e}{accuracy}"
+                    f"{done.mixing.cd_after:.1e}{score}"
                 )
 
     def table(self, summaries: Mapping[str, Summary]) -> None:
         """The runs side by side."""
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
         table.add_column("Run", overflow="fold")
-        for name in ("Accuracy\nmean", "\nworst", "\nbest", "Edges\na round", "\nSent", "\nTime"):
+        measure = "RMSE" if any("rmse" in run.scores for run in summaries.values()) else "Accuracy"
+        for name in (f"{measure}\nmean", "\nworst", "\nbest", "Edges\na round", "\nSent", "\nTime"):
             table.add_column(name, justify="right", no_wrap=True)
         for name, run in summaries.items():
-            if run.status != "finished" or run.accuracy is None:
+            if run.status != "finished":
                 table.add_row(name, run.status)
                 continue
-            accuracy = (f"{run.accuracy[key]:.1%}" for key in ("mean", "min", "max"))
+            if run.accuracy:
+                scores = [f"{run.accuracy[key]:.1%}" for key in ("mean", "min", "max")]
+            else:
+                errors = run.scores.get("rmse", {})
+                scores = [f"{errors.get(key, inf):.4g}" for key in ("mean", "max", "min")]
             cost = f"{run.edges_per_round:,.0f}", decimal(run.bytes_sent), f"{run.seconds:.1f} s"
-            table.add_row(name, *accuracy, *cost)
+            table.add_row(name, *scores, *cost)
         self.say("")
         self._console.print(table, soft_wrap=False)
         self.say("")

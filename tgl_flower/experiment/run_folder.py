@@ -4,21 +4,33 @@ import hashlib
 import json
 import re
 import time
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from itertools import count
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 from safetensors.numpy import save
 
-from tgl_flower.app.server import Round
+from tgl_flower.app.methods import Mixing
+from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.strategies import protocol_of
 from tgl_flower.errors import SettingError
+from tgl_flower.protocols import Tiered, theory
 
 FORMAT_VERSION = 1
 
-_FILES = "config.yaml", "metrics.jsonl", "summary.json", "model.safetensors"
+_FILES = (
+    "config.yaml",
+    "metrics.jsonl",
+    "leaves.jsonl",
+    "summary.json",
+    "model.safetensors",
+    "preprocessing.json",
+)
 
 
 @dataclass
@@ -33,6 +45,8 @@ class Summary:
     edges_per_round: float = 0
     bytes_sent: int = 0
     accuracy: dict[str, float] | None = None
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # the other measures
+    theory: dict[str, Any] = field(default_factory=dict)
 
 
 def new_folder(name: str) -> Path:
@@ -75,6 +89,7 @@ class RunFolder:
         self.summary = Summary()
         self._last: Round | None = None
         self._edges = 0
+        self._settings = settings
         require_free(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -88,12 +103,21 @@ class RunFolder:
 
     def record(self, done: Round) -> None:
         """Append a round to `metrics.jsonl`."""
-        line: dict[str, Any] = {"round": done.number, "seconds": done.seconds}
-        line |= {"train_loss": done.train_loss, **asdict(done.mixing)}
-        if done.accuracy is not None:
-            line["accuracy"] = self.summary.accuracy = done.accuracy
-        with (self.path / "metrics.jsonl").open("a") as metrics:
-            metrics.write(json.dumps(line) + "\n")
+        line: dict[str, Any] = {
+            "round": done.number,
+            "seconds": done.seconds,
+            "train_loss": done.train_loss,
+        }
+        line |= _measures(done.mixing)
+        if done.evaluation is not None:
+            leaves, mean_model = done.evaluation.leaves, done.evaluation.mean_model
+            scores: dict[str, Any] = done.evaluation.spreads()
+            scores["mean_model"] = {name: _number(x) for name, x in mean_model.items()}
+            line |= scores
+            self.summary.accuracy, self.summary.scores = scores.pop("accuracy", None), scores
+            each = {name: [_number(x) for x in v.tolist()] for name, v in leaves.items()}
+            self._append("leaves.jsonl", {"round": done.number, **each})
+        self._append("metrics.jsonl", line)
         self._last, self._edges = done, self._edges + done.mixing.edges
         self.summary.rounds = done.number
         self.summary.seconds += done.seconds
@@ -103,16 +127,50 @@ class RunFolder:
 
     def finish(self, status: str, error: str | None = None) -> None:
         """Write the mean model of the last whole round, and then the summary."""
-        if self._last is not None:
+        if self._last is not None and self._settings is not None:
+            workload = workload_here(self._settings)
             arrays = {name: array.numpy() for name, array in self._last.mean_model.items()}
-            self._write("model.safetensors", save(arrays))
+            self._write("model.safetensors", save(workload.state.state_dict(arrays)))
+            self._write("preprocessing.json", workload.data.encoding.to_json().encode())
+            with suppress(SettingError):  # a user's protocol may have no plan for a later round
+                self.summary.theory = _theory(self._settings)
         self.summary.status, self.summary.error = status, error
         self._write("summary.json", json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
+
+    def _append(self, name: str, line: dict[str, Any]) -> None:
+        with (self.path / name).open("a") as lines:
+            lines.write(json.dumps(line) + "\n")
 
     def _write(self, name: str, data: bytes) -> None:
         partial = self.path / f".{name}.partial"
         partial.write_bytes(data)
         partial.replace(self.path / name)
+
+
+def _measures(mixing: Mixing) -> dict[str, Any]:
+    edges = vars(mixing.traffic)
+    return {
+        "edges": mixing.edges,
+        "bytes_sent": mixing.bytes_sent,
+        "edges_at": edges,
+        "bytes_at": {name: count * mixing.model_bytes for name, count in edges.items()},
+        "cd_before": mixing.cd_before,
+        "cd_after": mixing.cd_after,
+        "cd_ratio": mixing.cd_after / mixing.cd_before if mixing.cd_before else None,
+    }
+
+
+def _number(value: float) -> float | None:
+    return value if isfinite(value) else None  # JSON has no NaN
+
+
+def _theory(settings: Settings) -> dict[str, Any]:
+    protocol, leaves = protocol_of(settings), settings.num_leaves
+    facts = theory.describe(protocol, leaves, settings.seed)
+    if isinstance(protocol, Tiered) and "beta_tgl" in facts:
+        constants = vars(settings.theory) | {"rounds": settings.num_rounds}
+        facts["step_size"] = theory.step_size(protocol, leaves, **constants)
+    return facts
 
 
 def _unwritable(folder: Path, error: OSError) -> SettingError:

@@ -25,11 +25,19 @@ class Errand:
 
 
 @dataclass(frozen=True)
+class Observation:
+    """What to measure of each round. It changes no leaf's model."""
+
+    measured: int = 0  # the leading values in the consensus distance; senders push their moments
+    train_all: bool = False  # also train the leaves that no relay drew
+
+
+@dataclass(frozen=True)
 class Mixed:
-    """What can be seen of a round from outside."""
+    """What can be seen of a round from outside. A distance that was not measured is 0."""
 
     mean: Vector
-    cd_before: float | None
+    cd_before: float
     cd_after: float
 
 
@@ -44,6 +52,7 @@ class Exchange:
         self.network = network
         self.leaves: list[Recipe] = [recipe_of([(START, 1.0)])] * num_leaves
         self.version = START.version
+        self.observation = Observation()
         self._holdings: _Holdings = {}
         self._heard: set[int] = set()
         network.call("store", {network.host_of(START.relay): (START, start)})
@@ -51,7 +60,7 @@ class Exchange:
     def open(self, plan: RoundPlan, cohorts: Iterable[Iterable[int]]) -> dict[int, list[Errand]]:
         """Start a round. Return the errands of each sender, by its place in `cohorts`.
 
-        A leaf that no relay drew has none: the pull would discard its training.
+        A leaf that no relay drew usually has none: the pull would discard its training.
         """
         self.version += 1
         targets = list(rows(plan.push.T.tocsr()))
@@ -59,7 +68,7 @@ class Exchange:
         senders: dict[int, set[int]] = {host: set() for host in range(self.network.num_hosts)}
         for sender, cohort in enumerate(cohorts):
             for leaf in cohort:
-                if targets[leaf]:
+                if targets[leaf] or self.observation.train_all:
                     errand = Errand(leaf, self.leaves[leaf], targets[leaf])
                     errands.setdefault(sender, []).append(errand)
                 for relay, _ in targets[leaf]:
@@ -75,10 +84,10 @@ class Exchange:
             self._heard |= leaves
         return self._heard
 
-    def mix(self, plan: RoundPlan, measure: bool = False) -> Mixed:
-        """Gossip and pull. With `measure`, the senders must have pushed their moments."""
-        cd_before = None
-        if measure:
+    def mix(self, plan: RoundPlan) -> Mixed:
+        """Gossip and pull."""
+        cd_before = 0.0
+        if self.observation.measured:
             idle = (recipe for leaf, recipe in enumerate(self.leaves) if leaf not in self._heard)
             cd_before, _ = self._survey(idle, with_trained=True)
         hops = [self._plan_hop(hop) for hop in plan.gossip]
@@ -114,5 +123,6 @@ class Exchange:
 
     def _survey(self, leaves: Iterable[Recipe], with_trained: bool) -> tuple[float, Vector]:
         counts: Mapping[Recipe, int] = Counter(leaves)
-        [(distance, mean)] = self.network.call("survey", {0: (counts, with_trained)})
+        asked = counts, with_trained, self.observation.measured
+        [(distance, mean)] = self.network.call("survey", {0: asked})
         return distance, mean

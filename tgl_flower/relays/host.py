@@ -90,15 +90,17 @@ class RelayHost:
         """Drop the models that no leaf refers to any more."""
         self._stored = {key: model for key, model in self._stored.items() if key in keys}
 
-    def observe(self, leaves: Mapping[Recipe, int], with_trained: bool) -> Moments:
+    def observe(self, leaves: Mapping[Recipe, int], with_trained: bool, measured: int) -> Moments:
         """The moments of these leaves' models, and perhaps of those pushed this round."""
         moments, self._trained = self._trained if with_trained else Moments(), Moments()
         models = dict(self._gather(leaves))
         for recipe, count in leaves.items():
-            moments.add(blend(recipe, models), count)
+            moments.merge(Moments(count, blend(recipe, models), measured=measured))
         return moments.moved(to_numpy)
 
-    def survey(self, leaves: Mapping[Recipe, int], with_trained: bool) -> tuple[float, Vector]:
+    def survey(
+        self, leaves: Mapping[Recipe, int], with_trained: bool, measured: int
+    ) -> tuple[float, Vector]:
         """Have every host `observe` its share. Return the consensus distance and the mean.
 
         The mean of the trained models is no part of the protocol, so it stays here.
@@ -106,7 +108,7 @@ class RelayHost:
         shares: dict[int, dict[Recipe, int]] = defaultdict(dict)
         for recipe, count in leaves.items():
             shares[self._peers.host_of(recipe[0][0].relay)][recipe] = count
-        asks = {host: (shares[host], with_trained) for host in range(self._peers.num_hosts)}
+        asks = {h: (shares[h], with_trained, measured) for h in range(self._peers.num_hosts)}
         moments = Moments()
         for part in self._peers.call("observe", asks):
             moments.merge(part)

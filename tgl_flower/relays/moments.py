@@ -9,7 +9,7 @@ from tgl_flower.relays.vectors import Vector, add_scaled, squared_norm
 
 @dataclass
 class Moments:
-    """The count, mean and centred sum of squares of some models.
+    """The count, mean and centred sum of squares of some models: `Moments(n, x)` is n copies of x.
 
     The mean is kept as `origin + offset`, where the origin is one of the models. Differences of
     nearly equal floats are exact, so the distance stays accurate in float32 even when the models
@@ -20,10 +20,7 @@ class Moments:
     origin: Vector = None
     offset: Vector = None  # None is zero
     squares: float = 0.0
-
-    def add(self, model: Vector, count: int = 1) -> None:
-        """Take in `count` leaves that hold `model`."""
-        self.merge(Moments(count, model))
+    measured: int | None = None  # the leading values that count in `squares`; None is all
 
     def merge(self, part: "Moments") -> None:
         """Take in another part's models, leaving that part as it is."""
@@ -32,6 +29,7 @@ class Moments:
         if not self.count:
             self.count, self.origin, self.squares = part.count, part.origin, part.squares
             self.offset = None if part.offset is None else part.offset * 1
+            self.measured = part.measured
             return
         gap = part.origin - self.origin
         if part.offset is not None:
@@ -39,7 +37,7 @@ class Moments:
         if self.offset is not None:
             gap -= self.offset
         share = part.count / (self.count + part.count)
-        self.squares += part.squares + squared_norm(gap) * self.count * share
+        self.squares += part.squares + squared_norm(gap[: self.measured]) * self.count * share
         self.count += part.count
         if self.offset is None:
             self.offset = gap * share

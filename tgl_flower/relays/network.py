@@ -45,7 +45,9 @@ class Network(ABC):
         """`fetch`, for a node's leaves."""
         return self.fetch(keys)
 
-    def deliver(self, version: int, sender: int, relays: Iterable[int], outbox: Outbox) -> None:
+    def deliver(
+        self, version: int, sender: int, relays: Iterable[int], outbox: Outbox, early: bool = False
+    ) -> None:
         """Push an outbox. Every host of `relays` hears, even of nothing, so that none waits."""
         sums: dict[int, list[Any]] = {self.host_of(relay): [] for relay in relays}
         for relay, parts in outbox.sums.items():
@@ -53,5 +55,5 @@ class Network(ABC):
         pushes = {}
         for host, its_sums in sums.items():
             moments = outbox.moments if host == min(sums) else Moments()
-            pushes[host] = (Push(version, sender, outbox.leaves, its_sums, moments),)
+            pushes[host] = (Push(version, sender, outbox.leaves, its_sums, moments, early),)
         self.call("receive", pushes)

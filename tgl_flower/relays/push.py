@@ -21,6 +21,7 @@ class Push:
     leaves: Sequence[int]
     sums: Sequence[tuple[int, WeightedSum]]  # (relay, sum)
     moments: Moments  # of the sender's trained models; an observation, outside the exchange
+    early: bool = False  # for relays that hear no other leaf, ahead of the sender's own push
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Outbox:
     """A sender's trained leaves, added up into one partial sum for each relay."""
 
     alone: bool = False  # keep each leaf's model apart, for a rule other than the mean
-    measure: bool = False  # also gather the moments that the consensus distance needs
+    measured: int = 0  # if any, the leading values over which the consensus distance is taken
     leaves: list[int] = field(default_factory=list)
     moments: Moments = field(default_factory=Moments)
     sums: dict[int, list[WeightedSum]] = field(default_factory=lambda: defaultdict(list))
@@ -38,12 +39,18 @@ class Outbox:
     ) -> None:
         """Add a leaf's model for the (relay, plan weight) pairs that drew it."""
         self.leaves.append(leaf)
-        if self.measure:
-            self.moments.add(model)
+        if self.measured:
+            self.moments.merge(Moments(1, model, measured=self.measured))
         for relay, share in targets:
             if self.alone or not self.sums[relay]:
                 self.sums[relay].append(WeightedSum())
             self.sums[relay][-1].add(model, weight * share)
+
+    def take_sums(self) -> "Outbox":
+        """Move the leaves added so far into a new outbox. The moments stay."""
+        taken = Outbox(leaves=self.leaves, sums=self.sums)
+        self.leaves, self.sums = [], defaultdict(list)
+        return taken
 
 
 class Inbox:
@@ -68,6 +75,10 @@ class Inbox:
 
     def receive(self, push: Push) -> None:
         """Take a push, unless it is a repeat."""
+        if push.early:
+            if self.leaves.isdisjoint(push.leaves):
+                self._add(push)
+            return
         if push.sender in self._seen:
             return
         self._seen.add(push.sender)

@@ -27,7 +27,7 @@ def squared_norm(vector: Vector) -> float:
 
 def _blocks(vector: Vector) -> list[slice]:
     # On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece.
-    step = _BLOCK if isinstance(vector, np.ndarray) else len(vector)
+    step = _BLOCK if isinstance(vector, np.ndarray) else max(1, len(vector))
     return [slice(start, start + step) for start in range(0, len(vector), step)]
 
 

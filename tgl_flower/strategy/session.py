@@ -147,11 +147,12 @@ class Session:
 
     def mix(self, plan: RoundPlan) -> tuple[ArrayRecord, MetricRecord]:
         """Gossip and pull. Return the mean model, and the round's measures."""
-        mixed = self.exchange.mix(plan, measure=self._conventions.built_in)
+        mixed = self.exchange.mix(plan)
         measures = MetricRecord(
             {"tgl-edges": plan.edges, "tgl-bytes-sent": plan.edges * self.layout.num_bytes}
         )
-        if mixed.cd_before is not None:
+        if self._conventions.built_in:
+            measures.update({f"tgl-{name}": edges for name, edges in vars(plan.traffic).items()})
             measures.update({"tgl-cd-before": mixed.cd_before, "tgl-cd-after": mixed.cd_after})
         arrays = self.layout.unpack(mixed.mean)
         self._mean = _contents(arrays)

@@ -61,4 +61,5 @@ class Ticket:
     def deliver(self, network: Network, outbox: Outbox) -> None:
         """Push what this node trained to the relays that drew its leaves."""
         relays = {relay for errand in self.errands for relay, _ in errand.targets}
-        network.deliver(self.version, self.sender, relays, outbox)
+        # Leaves that trained without being drawn still have their moments to report.
+        network.deliver(self.version, self.sender, relays or {0}, outbox)

@@ -1,14 +1,17 @@
 """Choosing the device, and keeping all of it busy."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypeVar
 
 import torch
 
 from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.training.allocator import reuse_freed_memory
 
 Job = TypeVar("Job")
 Done = TypeVar("Done")
@@ -33,25 +36,44 @@ def in_groups(count: int, most: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(cuts)]
 
 
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """By default cuDNN rounds float32 convolutions to a 10-bit mantissa."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
 def run_jobs(
-    work: Callable[[Job], Done], jobs: Sequence[Job], device: torch.device
+    work: Callable[[Job], Done], jobs: Sequence[Job], device: torch.device, concurrent: bool = True
 ) -> Iterator[Done]:
     """Each job's result, in order. On a CPU, each core takes whole jobs of its own."""
-    if device.type == "cuda":
+    cores, pool = _cores()
+    if device.type == "cuda" or not concurrent or len(jobs) == 1:
         for job in jobs:
-            # By default cuDNN rounds float32 convolutions to a 10-bit mantissa.
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with exact_float32() if device.type == "cuda" else nullcontext():
                 done = work(job)
             yield done
-    else:
-        yield from (_cores().map if len(jobs) > 1 else map)(work, jobs)
+        return
+    # Only a few jobs run ahead of the reader, or their results would fill the memory.
+    waiting = iter(jobs)
+    running = deque(pool.submit(work, job) for job in islice(waiting, 2 * cores))
+    try:
+        while running:
+            done = running.popleft().result()
+            running.extend(pool.submit(work, job) for job in islice(waiting, 1))
+            yield done
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def on_one_core(work: Callable[[], Done]) -> Done:
+    """A result that does not depend on how many cores there are."""
+    return _cores()[1].submit(work).result()
 
 
 @cache
-def _cores() -> ThreadPoolExecutor:
-    # glibc returns large freed blocks to the kernel, so each step's activations would land in
-    # fresh pages. Once it has freed one block this large, it keeps smaller ones for reuse.
-    torch.empty(30_000_000, dtype=torch.uint8)
-    return ThreadPoolExecutor(
-        torch.get_num_threads(), "tgl-leaves", initializer=torch.set_num_threads, initargs=(1,)
-    )
+def _cores() -> tuple[int, ThreadPoolExecutor]:
+    reuse_freed_memory()
+    cores = torch.get_num_threads()
+    return cores, ThreadPoolExecutor(cores, "tgl-leaves", torch.set_num_threads, (1,))

@@ -1,4 +1,4 @@
-"""Local SGD for many leaves at once."""
+"""Local training for many leaves at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.training.augmentation import draw_crops, margin_of
 from tgl_flower.training.examples import Examples
 from tgl_flower.training.hardware import in_groups, run_jobs
-from tgl_flower.training.stack import Stack
+from tgl_flower.training.losses import Loss
+from tgl_flower.training.optimisers import stepper
+from tgl_flower.training.path import Group, Path
+from tgl_flower.training.settings import Training
+
+_TEXTS_IN_A_PART = 32
 
 
 @dataclass(frozen=True)
@@ -26,21 +32,25 @@ class Trained:
 
 @dataclass(frozen=True)
 class LocalSGD:
-    """Plain SGD on cross-entropy, each leaf on its own shard of `examples`."""
+    """Each leaf's steps on its own shard of `examples`."""
 
-    stack: Stack
+    path: Path
     examples: Examples
     shards: Sequence[NDArray[np.int64]]
-    lr: float
-    local_steps: int
-    batch_size: int
+    training: Training
+    loss: Loss
     seed: int
+    num_rounds: int  # over which the learning rate's schedule runs
 
     def batches(self, leaf: int, round_number: int) -> NDArray[np.int64]:
         """The rows of a leaf's batches, (steps, batch), drawn with replacement from its shard."""
-        shard = self.shards[leaf]
-        rng = stream(self.seed, Purpose.BATCHES, round_number, leaf)
-        return shard[rng.integers(len(shard), size=(self.local_steps, self.batch_size))]
+        shard, rng = self.shards[leaf], stream(self.seed, Purpose.BATCHES, round_number, leaf)
+        return shard[rng.integers(len(shard), size=self._size)]
+
+    def crops(self, leaf: int, round_number: int) -> NDArray[np.int64]:
+        """The augmentation of those batches."""
+        rng = stream(self.seed, Purpose.AUGMENTATION, round_number, leaf)
+        return draw_crops(rng, self._size, margin_of(self.examples.inputs.shape))
 
     def train(
         self, leaves: Sequence[int], model_of: Callable[[int], Vector], round_number: int
@@ -51,29 +61,55 @@ class LocalSGD:
             its_leaves = leaves[group.start : group.stop]
             return self._train(its_leaves, [model_of(leaf) for leaf in its_leaves], round_number)
 
-        groups = in_groups(len(leaves), self.stack.models_at_once(self.batch_size))
-        for trained in run_jobs(train_group, groups, self.stack.device):
+        groups = in_groups(len(leaves), self.path.models_at_once(self.training.batch_size))
+        for trained in run_jobs(train_group, groups, self.path.device, self.path.concurrent):
             yield from trained
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        return self.training.local_steps, self.training.batch_size
 
     def _train(
         self, leaves: Sequence[int], models: Sequence[Vector], round_number: int
     ) -> list[Trained]:
-        flat, parameters = self.stack.load(models)
-        for parameter in parameters:
-            parameter.requires_grad_()
+        def rngs() -> list[np.random.Generator]:
+            return [stream(self.seed, Purpose.DROPOUT, round_number, leaf) for leaf in leaves]
+
+        group = self.path.load(models, rngs, dense=not self.training.is_plain)
+        step = stepper(group, self.training, self.training.lr_in(round_number, self.num_rounds))
+        losses = torch.zeros(len(leaves), device=self.path.device)
+        for inputs, labels, lengths in self._steps(leaves, round_number):
+            # A leaf's loss depends on its parameters alone, so the sum's gradient holds each one's.
+            loss = self.loss(_outputs(group, inputs, lengths), labels)
+            loss.sum().backward()
+            step()
+            losses += loss.detach()
+        flat = group.unload()
+        losses = torch.where(flat.sum(dim=1).isfinite(), losses / self._size[0], torch.nan)
+        return list(map(Trained, leaves, flat.cpu().numpy(), losses.tolist()))
+
+    def _steps(
+        self, leaves: Sequence[int], round_number: int
+    ) -> Iterator[tuple[Tensor, Tensor, NDArray[np.int64] | None]]:
+        """Each step's inputs and labels. Texts come shortest first, with each place's longest."""
         rows = np.stack([self.batches(leaf, round_number) for leaf in leaves], axis=1)
-        losses = flat.new_zeros(len(leaves))
-        for step_rows in torch.from_numpy(rows).to(flat.device):
-            inputs, labels = self.examples.take(step_rows)
-            outputs = self.stack.forward(parameters, inputs)
-            # Classes go second, where softmax is vectorised over the batch. A leaf's loss depends
-            # on its parameters alone, so the gradient of the sum holds each leaf's own.
-            loss = cross_entropy(outputs.mT, labels, reduction="none").mean(dim=1)
-            gradients = torch.autograd.grad(loss.sum(), parameters)
-            with torch.no_grad():
-                losses += loss
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter.sub_(gradient, alpha=self.lr)
-        losses = torch.where(flat.sum(dim=1).isfinite(), losses / self.local_steps, torch.nan)
-        results = zip(leaves, flat.cpu().numpy(), losses.tolist(), strict=True)
-        return [Trained(leaf, model.copy(), loss) for leaf, model, loss in results]
+        lengths = crops = None
+        if self.path.trims:
+            order = self.examples.lengths[rows].argsort(axis=2, kind="stable")
+            rows = np.take_along_axis(rows, order, axis=2)
+            lengths = self.examples.lengths[rows].max(axis=1)
+        if self.training.augment:
+            drawn = np.stack([self.crops(leaf, round_number) for leaf in leaves], axis=1)
+            crops = torch.from_numpy(drawn).to(self.path.device)
+        for step, its_rows in enumerate(torch.from_numpy(rows).to(self.path.device)):
+            inputs, labels = self.examples.take(its_rows, None if crops is None else crops[step])
+            yield inputs, labels, None if lengths is None else lengths[step]
+
+
+def _outputs(group: Group, inputs: Tensor, lengths: NDArray[np.int64] | None) -> Tensor:
+    """Texts run in parts of similar length, each without the padding that it does not need."""
+    if lengths is None:
+        return group.forward(inputs)
+    parts = in_groups(len(lengths), _TEXTS_IN_A_PART if inputs.is_cpu else len(lengths))
+    trimmed = (inputs[:, part.start : part.stop, : lengths[part.stop - 1]] for part in parts)
+    return torch.cat([group.forward(each) for each in trimmed], dim=1)

@@ -1,0 +1,31 @@
+"""The memory that a run will need, worked out before it starts."""
+
+import torch
+
+from tgl_flower.app.protocol_settings import RelaySettings
+from tgl_flower.app.settings import Settings
+from tgl_flower.app.workload import Workload
+from tgl_flower.data.memory import require_memory
+from tgl_flower.protocols import RoundPlan
+
+_OBSERVING = 8  # models: the start, the mean in its forms, and the moments
+_IN_TRAINING = 4  # copies of a group: loaded, its gradients, and two waiting to be summed
+
+
+def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> None:
+    """Refuse a run that cannot fit in this machine's free memory."""
+    path, batch = workload.sgd.path, workload.sgd.training.batch_size
+    model = 4 * workload.state.size
+    # A relay's model of the last stage, and that of the stage being summed.
+    stored = 2 * plan.push.shape[0] if isinstance(settings.protocol, RelaySettings) else 2
+    relays, training = (stored + _OBSERVING) * model, 0
+    if settings.device == "cpu":
+        leaves = min(settings.num_leaves, torch.get_num_threads() * path.models_at_once(batch))
+        training = leaves * (_IN_TRAINING * model + 4 * batch * path.activations)
+    nodes = "num_relays" if plan.tiered else "num_leaves"
+    require_memory(
+        relays + training,
+        f"This run, with {stored:,} stored models of {model / 1e6:,.1f} MB and "
+        f"{training / 1e9:,.1f} GB for training,",
+        f"Lower {nodes if relays > training else 'batch_size'}, or use a smaller model.",
+    )

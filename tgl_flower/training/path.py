@@ -1,0 +1,73 @@
+"""What training and evaluation need of a way to run leaves' models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from tgl_flower.relays.vectors import Vector
+from tgl_flower.training.state import State
+
+# Makes each leaf's generator for dropout. Few models need one, and making it takes time.
+Streams = Callable[[], Sequence[Generator]]
+
+# The floats of state and activations to have in hand at once: on a CPU about what stays in the
+# cache, on a GPU enough to fill the chip.
+FLOATS = {"cpu": 1 << 22, "cuda": 1 << 30}
+
+
+class Group(ABC):
+    """Some leaves' models, loaded. Inputs, outputs and results have the leaves first."""
+
+    module: nn.Module
+    parameters: list[Tensor]
+
+    def __len__(self) -> int:
+        return 1
+
+    @abstractmethod
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Each model's outputs for its own batch."""
+
+    @abstractmethod
+    def unload(self) -> Tensor:
+        """The models as they are now, as the rows of a new matrix."""
+
+    def descend(self, lr: float) -> None:
+        """A step of plain SGD, after a backward pass."""
+        with torch.no_grad():
+            for parameter in self.parameters:
+                if parameter.grad is not None:
+                    parameter.sub_(parameter.grad, alpha=lr)
+                    parameter.grad = None
+
+
+class Path(ABC):
+    """Runs any number of models that have the architecture of `state.model`."""
+
+    concurrent = True  # whether threads may each train a group at the same time
+    trims = False  # whether a batch of texts may lose its padding, and be cut into parts
+
+    def __init__(self, state: State, device: torch.device, activations: int) -> None:
+        self.state = state
+        self.device = device
+        self.activations = activations  # the floats that the layers put out for one input
+
+    def models_at_once(self, batch_size: int) -> int:
+        """How many models to load as a group, for batches of this size."""
+        return 1
+
+    def rows_at_once(self, num_models: int) -> int:
+        """How large a batch to evaluate this many models on. Large weights want many rows."""
+        return (
+            max(FLOATS[self.device.type] // num_models, 4 * self.state.size) // self.activations + 1
+        )
+
+    @abstractmethod
+    def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> Group:
+        """Copy models in, to train with `rngs` or else to evaluate.
+
+        With `dense=False` the only step will be `descend`, so gradients need not be built.
+        """

@@ -1,0 +1,45 @@
+"""Dropout masks from each leaf's own stream. PyTorch's generator is shared by all threads."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgl_flower.training.path import Streams
+
+_LEVELS = 1 << 16
+
+
+class Masks:
+    """Draws the masks of some leaves, each from its own generator."""
+
+    def __init__(self, streams: Streams) -> None:
+        self.drawn = False
+        self._streams = streams
+
+    def drop(self, x: Tensor, rate: float, shape: Sequence[int]) -> Tensor:
+        """`x` after dropout. Each leaf's mask has `shape`, which broadcasts to its values."""
+        self.drawn = True
+        dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+        mask = x.new_empty(len(x), *shape)
+        if x.is_cpu:
+            # Sixteen raw bits for each value: several times as fast as `bernoulli_`.
+            for row, rng in zip(mask.flatten(1), self._rngs, strict=True):
+                bits = rng.bit_generator.random_raw(-(-len(row) // 4)).view(np.uint16)
+                row.copy_(torch.from_numpy((bits[: len(row)] >= dropped).view(np.uint8)))
+        else:
+            for row, generator in zip(mask, self._on_gpu, strict=True):
+                row.bernoulli_(1 - dropped / _LEVELS, generator=generator)
+        # Scaling by a Python number keeps the factor in float32 also when the mask is bfloat16.
+        scale = _LEVELS / (_LEVELS - dropped) if rate < 1 else 0.0
+        return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
+
+    @cached_property
+    def _rngs(self) -> Sequence[np.random.Generator]:
+        return self._streams()
+
+    @cached_property
+    def _on_gpu(self) -> list[torch.Generator]:
+        return [torch.Generator("cuda").manual_seed(int(rng.integers(2**63))) for rng in self._rngs]
