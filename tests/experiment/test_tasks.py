@@ -20,6 +20,15 @@ from torch import nn
 def tiny(in_features, num_classes):
     return nn.Sequential(nn.Linear(in_features, 8), nn.BatchNorm1d(8), nn.Linear(8, num_classes))
 
+class Projected(nn.Module):
+    def __init__(self, in_features, num_classes):
+        super().__init__()
+        self.register_buffer("random", torch.randn(in_features, 32), persistent=False)
+        self.head = nn.Linear(32, num_classes)
+
+    def forward(self, x):
+        return self.head((x @ self.random).tanh()).squeeze()
+
 def half(outputs, labels):
     return nn.functional.cross_entropy(outputs, labels) / 2
 """
@@ -104,6 +113,27 @@ def test_a_model_and_a_loss_from_the_working_directory_and_its_weights_as_a_star
     assert torch.allclose(first["0.weight"], second["0.weight"])
 
 
+def test_a_saved_model_has_its_seeds_unsaved_buffers(tmp_path):
+    Path("mine.py").write_text(OWN_CODE)
+    data, frame = generated.write_table(tmp_path / "t.csv"), generated.table()
+    run(f"task=custom task.data={data} task.model=mine.Projected task.alpha=10 num_leaves=8 seed=3")
+    saved = load_model("run")
+    assert np.mean(saved.predict(frame) == frame["label"]) > 0.9
+    assert saved.predict(frame[:1]) == saved.predict(frame)[:1]
+
+
+def test_a_runs_weights_carry_over_only_where_they_mean_the_same(capsys):
+    frame, line = generated.table(), "task=custom num_leaves=2 num_rounds=1 task.data="
+    frame.to_csv("first.csv", index=False)
+    frame.replace({"large": "z"}).to_csv("renamed.csv", index=False)
+    frame.iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    run(f"{line}first.csv")
+    run(f"{line}renamed.csv task.weights=run/model.safetensors", out="renamed")
+    assert "3.bias, 3.weight start afresh" in capsys.readouterr().out
+    assert main(["run", *f"{line}reversed.csv task.weights=run/model.safetensors".split()]) == 2
+    assert "another order" in capsys.readouterr().err
+
+
 def test_the_measures_of_a_round_add_up():
     summary = run("num_rounds=2 task.validation=0.1 task.held_out=0.3 theory.noise=30")
     line, [leaves] = lines_of("metrics.jsonl")[-1], lines_of("leaves.jsonl")
@@ -129,6 +159,7 @@ def test_the_measures_of_a_round_add_up():
         ("task.schedule=step", "Choose from: constant, linear, cosine"),
         ("task.loss=torch.nn.MSELoss", "loss=torch.nn.MSELoss cannot be used"),
         ("task.weights=missing.safetensors", "cannot be read as safetensors"),
+        ("task.model=tests.app.test_rounds.normalised task.batch_size=1", "batch_size of at least"),
         ("theory.smoothness=0", "smoothness=0.0 is out of range"),
     ],
 )

@@ -1,8 +1,10 @@
 """Models as users write them, each with something that a fast path could get wrong."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 class Tutorial(nn.Module):
@@ -66,6 +68,40 @@ class OwnGradient(nn.Module):
         return self.head(_Reverse.apply(self.first(x.flatten(1))))
 
 
+class HiddenGradient(OwnGradient):
+    """The same behind a head of zeros, and only in training, beside a dropout."""
+
+    def __init__(self, in_features, num_classes):
+        super().__init__(in_features, num_classes)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, x):
+        x = functional.dropout(self.first(x.flatten(1)), 1e-9, self.training)
+        return self.head(_Reverse.apply(x) if self.training else x)
+
+
+class Constrained(OwnGradient):
+    """A constraint that does nothing at first."""
+
+    def forward(self, x):
+        self.head.weight.data = self.head.weight.data.clamp(-0.36, 0.36)
+        return self.head(self.first(x.flatten(1)))
+
+
+class Checkpointed(OwnGradient):
+    def forward(self, x):
+        return self.head(checkpoint(self.dropped, x.flatten(1), use_reentrant=False))
+
+    def dropped(self, x):
+        return functional.dropout(self.first(x), 0.3, self.training)
+
+
+def pruned(in_features, num_classes):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(in_features, num_classes))
+    model[1].weight.register_hook(torch.triu)
+    return model
+
+
 class Branching(OwnGradient):
     """It looks at its values, so two leaves may take different ways."""
 
@@ -78,6 +114,11 @@ class Noisy(OwnGradient):
     def forward(self, x):
         x = self.first(x.flatten(1))
         return self.head(x + torch.randn(x.shape, device=x.device) * self.training)
+
+
+class NoisyByNumPy(OwnGradient):
+    def forward(self, x):
+        return self.head(self.first(x.flatten(1)) + np.random.uniform() * self.training)  # noqa: NPY002
 
 
 class Dropping(OwnGradient):

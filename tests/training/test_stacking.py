@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tgl_flower.training.stacking import layers, torch_private
+from tgl_flower.training import torch_private
+from tgl_flower.training.stacking import layers
 from tgl_flower.training.stacking.dropout import Masks
 from tgl_flower.training.stacking.stacked import Stacked
 
@@ -42,7 +43,7 @@ def test_attention_with_dropout_that_drops_nothing_is_pytorchs(options, mask):
     assert torch.allclose(ours.tensor, expected, atol=1e-5)
 
 
-@pytest.mark.skipif(not torch_private.HAS_ONEDNN, reason="no oneDNN")
+@pytest.mark.skipif(not torch_private.has_onednn(torch.float32), reason="no oneDNN")
 def test_onednn_multiplies_matrices_in_any_memory_order():
     x, weight = torch.randn(2, 40, 40, generator=torch.Generator().manual_seed(0))
     for a, b in [(x, weight), (x.T, weight), (x, weight.T), (x[:, ::2], weight[:30, 5:25])]:

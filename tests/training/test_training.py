@@ -43,6 +43,8 @@ CASES = {
     "padding_counts": (OWN + "MeanOfAll", TEXT, {}, "many"),
     "branching": (OWN + "Branching", COLOUR, {}, "one"),
     "own_gradient": (OWN + "OwnGradient", COLOUR, {}, "loop"),
+    "hidden_gradient": (OWN + "HiddenGradient", COLOUR, {}, "loop"),
+    "constrained": (OWN + "Constrained", COLOUR, {}, "loop"),
     "lstm": (OWN + "Recurrent", TEXT, {}, None),
     "momentum": ("lenet", GREY, {"momentum": 0.9, "weight_decay": 0.1}, "many"),
     "clipping": (OWN + "FrozenAndTied", COLOUR, {"clip_norm": 0.1}, "many"),
@@ -117,6 +119,28 @@ def test_a_model_trains_and_scores_as_it_does_alone(case, device):
         assert scores[:, 1] == pytest.approx(alone[:, 1], abs=1.5 / 300)
 
 
+def test_a_hook_on_a_parameter_is_kept():
+    sgd = trainer(OWN + "pruned", GREY)
+    [leaf] = sgd.train([1], lambda _: sgd.path.state.vector(), 1)
+    moved = (leaf.model != sgd.path.state.vector())[: 5 * 784].reshape(5, 784)
+    assert (moved == np.triu(np.ones((5, 784)))).all()
+
+
+def test_bf16_stays_close_to_fp32_on_each_path():
+    for name, problem in [
+        ("leaf_cnn", GREY),
+        (OWN + "OwnGradient", GREY),
+        CASES["transformer"][:2],
+    ]:
+        sgd = trainer(name, problem, {"local_steps": 2})
+        start, moves = sgd.path.state.vector(), []
+        for sgd.path.bf16 in (False, True):
+            [leaf] = sgd.train([1], lambda _, start=start: start, 1)
+            moves.append(leaf.model - start)
+        assert moves[1].dtype == np.float32
+        assert 1e-4 < np.linalg.norm(moves[1] - moves[0]) / np.linalg.norm(moves[0]) < 0.15
+
+
 def test_leaves_in_several_stacks_keep_their_order():
     assert_trains_as_alone(trainer("lenet", GREY), count=17)
 
@@ -182,7 +206,13 @@ def test_batches_and_crops_are_full_and_depend_on_seed_round_and_leaf():
 
 @pytest.mark.parametrize(
     ("name", "problem", "kind"),
-    [(OWN + "Dropping", GREY, Stack), (OWN + "Noisy", GREY, Loop), ("transformer", TEXT, Stack)],
+    [
+        (OWN + "Dropping", GREY, Stack),
+        (OWN + "Noisy", GREY, Loop),
+        (OWN + "NoisyByNumPy", GREY, Loop),
+        (OWN + "Checkpointed", GREY, Loop),
+        ("transformer", TEXT, Stack),
+    ],
 )
 def test_a_random_model_gives_a_leaf_one_result_whoever_trains_beside_it(name, problem, kind):
     sgd = trainer(name, problem)

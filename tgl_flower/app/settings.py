@@ -38,6 +38,7 @@ class Settings:
     train_all: bool = setting(False, "also train the leaves that no relay drew, for cd_before")
     seed: int = setting(0, "fixes the partition, start model, batches and graphs")
     device: str = setting("cpu", "cpu or cuda, for the leaves")
+    precision: str = setting("fp32", "fp32, or bf16 for products; weights and sums stay fp32")
     engine: str = setting("local", "local (in this process) or ray")
     out: str | None = setting(None, "the run folder; null makes a new one under runs/")
 
@@ -46,4 +47,5 @@ class Settings:
         require_count("num_rounds", self.num_rounds)
         require_count("eval_every", self.eval_every)
         require_count("seed", self.seed, least=0)
+        require_choice("precision", self.precision, ["fp32", "bf16"])
         require_choice("engine", self.engine, ["local", "ray"])

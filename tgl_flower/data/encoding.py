@@ -48,6 +48,13 @@ class Encoding:
         """With padding and the unknown token. It is 0 unless the inputs are texts."""
         return len(self.inputs.vocabulary) if isinstance(self.inputs, Texts) else 0
 
+    @property
+    def meaning(self) -> Any:
+        """What each input value stands for. Weights carry over only where this is equal."""
+        if isinstance(self.inputs, Table):
+            return self.inputs.columns, self.inputs.categories
+        return self.inputs.vocabulary if isinstance(self.inputs, Texts) else self.kind
+
     def to_json(self) -> str:
         """What `from_json` reads."""
         inputs = {each.name: getattr(self.inputs, each.name) for each in fields(self.inputs)}
@@ -78,6 +85,8 @@ class Encoding:
         if isinstance(self.inputs, Images):
             stored = decode(inputs, "input {}".format, self.shape, rows)
         elif isinstance(self.inputs, Table):
+            if isinstance(inputs, np.ndarray):
+                raise SettingError("An array names no columns. Give a DataFrame, or dicts.")
             stored = self.inputs.encode(Records([Sheet("the inputs", pd.DataFrame(inputs))]))
         elif isinstance(inputs, pd.DataFrame) or any(isinstance(each, dict) for each in inputs):
             records = Records([Sheet("the inputs", pd.DataFrame(inputs))])

@@ -27,6 +27,8 @@ class SavedModel:
     @torch.no_grad()
     def predict(self, inputs: Any) -> list[Any]:
         """Classes or numbers, for a list of images, paths, texts or dicts, or a DataFrame."""
+        if len(inputs) == 0:
+            return []
         outputs = [self.module(batch) for batch in self.encoding.encode(inputs).split(_BATCH)]
         return self.encoding.decode(torch.cat(outputs))
 
@@ -35,13 +37,14 @@ def load_model(folder: str | Path) -> SavedModel:
     """The model in a run folder. If `task.model` was an import path, that is imported."""
     folder = Path(folder)
     try:
-        task = OmegaConf.load(folder / "config.yaml").task
+        config = OmegaConf.load(folder / "config.yaml")
         encoding = Encoding.from_json((folder / "preprocessing.json").read_text("utf-8"))
     except OSError as error:
         raise SettingError(
             f"{folder} holds no saved model: {error.filename} cannot be read. Give the folder of "
             "one run that finished a round."
         ) from error
-    module = start_model(task.model, problem_of(encoding), seed=0, norm=task.norm)
+    # The seed matters for what a state dict does not hold, such as an unsaved random buffer.
+    module = start_model(config.task.model, problem_of(encoding), config.seed, config.task.norm)
     load_weights(module, folder / "model.safetensors", encoding.num_outputs)
     return SavedModel(module, encoding)

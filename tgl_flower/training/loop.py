@@ -8,15 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.training.generators import seed_globals
 from tgl_flower.training.path import Group, Path, Streams
 from tgl_flower.training.state import State, moving_tensors
+from tgl_flower.training.torch_private import gradient_hooks
 
 
 class Loop(Path):
     """Each thread has a copy of the module.
 
-    A model that draws from PyTorch's generator is not `concurrent`: its leaves take turns, and each
-    seeds that generator for itself.
+    A model that draws from a global generator is not `concurrent`: its leaves take turns, and each
+    seeds those generators for itself.
     """
 
     def __init__(
@@ -28,25 +30,32 @@ class Loop(Path):
 
     def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> Group:
         if not hasattr(self._per_thread, "module"):
-            self._per_thread.module = deepcopy(self.state.model).to(self.device)
+            self._per_thread.module = self._copy()
         if not self.concurrent:
-            torch.manual_seed(int(rngs()[0].integers(2**63)) if rngs else 0)
+            seed_globals(int(rngs()[0].integers(2**63)) if rngs else 0)
         [model] = models
         self._per_thread.module.train(rngs is not None)
-        return _One(
-            self._per_thread.module, self.state.split(torch.tensor(model[None]).to(self.device))
-        )
+        values = self.state.split(torch.tensor(model[None], device=self.device))
+        return _One(self._per_thread.module, values, self.bf16)
+
+    def _copy(self) -> nn.Module:
+        module = deepcopy(self.state.model).to(self.device)
+        for own, copy in zip(self.state.model.parameters(), module.parameters(), strict=True):
+            for hook in gradient_hooks(own):
+                copy.register_hook(hook)
+        return module
 
 
 class _One(Group):
-    def __init__(self, module: nn.Module, values: list[Tensor]) -> None:
+    def __init__(self, module: nn.Module, values: list[Tensor], bf16: bool) -> None:
+        self.bf16 = bf16
         self.module, tensors = module, moving_tensors(module).values()
         self.parameters = [tensor for tensor in tensors if tensor.requires_grad]
         with torch.no_grad():
             for tensor, [value] in zip(tensors, values, strict=True):
                 tensor.copy_(value).grad = None
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def _outputs(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.module(inputs[0].contiguous())
         return outputs[None]
 

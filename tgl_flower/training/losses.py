@@ -51,6 +51,7 @@ def loss_named(path: str | None, labels: Tensor, num_outputs: int) -> Loss:
         raise SettingError(
             f"loss={path} cannot be used ({type(error).__name__}: {error}). It must take a batch's "
             "outputs and labels, and return their mean loss as a tensor of one number. A class "
-            "is made with no arguments."
+            "is made with no arguments. Classes come as int64 labels with an output for each, "
+            "also when there are two."
         ) from error
     return _OwnLoss(function)

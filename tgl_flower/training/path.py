@@ -23,13 +23,20 @@ class Group(ABC):
 
     module: nn.Module
     parameters: list[Tensor]
+    bf16: bool
 
     def __len__(self) -> int:
         return 1
 
-    @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
         """Each model's outputs for its own batch."""
+        if not self.bf16:
+            return self._outputs(inputs)
+        with torch.autocast(inputs.device.type, torch.bfloat16):
+            return self._outputs(inputs).float()
+
+    @abstractmethod
+    def _outputs(self, inputs: Tensor) -> Tensor: ...
 
     @abstractmethod
     def unload(self) -> Tensor:
@@ -47,6 +54,7 @@ class Group(ABC):
 class Path(ABC):
     """Runs any number of models that have the architecture of `state.model`."""
 
+    bf16 = False  # whether products are taken in bfloat16, as under `torch.autocast`
     concurrent = True  # whether threads may each train a group at the same time
     trims = False  # whether a batch of texts may lose its padding, and be cut into parts
 

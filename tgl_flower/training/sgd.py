@@ -18,7 +18,7 @@ from tgl_flower.training.optimisers import stepper
 from tgl_flower.training.path import Group, Path
 from tgl_flower.training.settings import Training
 
-_TEXTS_IN_A_PART = 32
+_PART_COST = 150  # of running one more part of a batch of texts, in tokens
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,18 @@ def _outputs(group: Group, inputs: Tensor, lengths: NDArray[np.int64] | None) ->
     """Texts run in parts of similar length, each without the padding that it does not need."""
     if lengths is None:
         return group.forward(inputs)
-    parts = in_groups(len(lengths), _TEXTS_IN_A_PART if inputs.is_cpu else len(lengths))
-    trimmed = (inputs[:, part.start : part.stop, : lengths[part.stop - 1]] for part in parts)
-    return torch.cat([group.forward(each) for each in trimmed], dim=1)
+    parts = _parts(lengths) if inputs.is_cpu else [len(lengths)]
+    widths = lengths[np.cumsum(parts) - 1]
+    trimmed = (
+        part[..., :width] for part, width in zip(inputs.split(parts, 1), widths, strict=True)
+    )
+    return torch.cat([group.forward(part) for part in trimmed], dim=1)
+
+
+def _parts(lengths: NDArray[np.int64]) -> list[int]:
+    """How many of these rising lengths go in each part. A cut must save more than it costs."""
+    saved = np.arange(1, len(lengths) + 1) * (lengths[-1] - lengths)
+    cut = int(saved.argmax()) + 1
+    if saved[cut - 1] <= _PART_COST:
+        return [len(lengths)]
+    return _parts(lengths[:cut]) + _parts(lengths[cut:])

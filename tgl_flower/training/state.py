@@ -31,7 +31,8 @@ class State:
                 )
         self.sizes = [tensor.numel() for tensor in self.tensors.values()]
         self.size = sum(self.sizes)
-        self.num_parameters = sum(self.sizes[: len(self.tensors) - len(buffers)])
+        self.parameter_sizes = self.sizes[: len(self.tensors) - len(buffers)]
+        self.num_parameters = sum(self.parameter_sizes)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The model's own values, by name. All travel as float32, and integers are rounded back."""

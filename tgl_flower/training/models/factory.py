@@ -133,6 +133,6 @@ def _as_rgb(model: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 
 def _as_matrix(model: nn.Module, inputs: Any, outputs: Any) -> Any:
-    """GoogLeNet and its like wrap their outputs in training, and a regression may squeeze them."""
+    """GoogLeNet and its like wrap their outputs in training, and others squeeze them."""
     outputs = getattr(outputs, "logits", outputs)
-    return outputs.unsqueeze(1) if getattr(outputs, "ndim", None) == 1 else outputs
+    return outputs.reshape(len(inputs[0]), -1) if getattr(outputs, "ndim", 2) < 2 else outputs

@@ -9,10 +9,13 @@ from torch import nn
 from tgl_flower.errors import SettingError
 
 
-def load_weights(model: nn.Module, file: str | Path, num_outputs: int) -> list[str]:
+def load_weights(
+    model: nn.Module, file: str | Path, num_outputs: int, new_head: bool = False
+) -> list[str]:
     """Put a file's weights into the model. Return the names of a head that had to stay new.
 
-    A pretrained model's last layer was made for other classes, so it alone may differ.
+    A pretrained model's last layer was made for other classes, so it alone may differ. With
+    `new_head` it stays new even if it has the same size.
     """
     try:
         given = load_file(file)
@@ -24,7 +27,11 @@ def load_weights(model: nn.Module, file: str | Path, num_outputs: int) -> list[s
     own = model.state_dict(keep_vars=True)
     layer = [name for name, _ in model.named_parameters()][-1].rpartition(".")[0]
     odd = [name for name in own.keys() & given.keys() if own[name].shape != given[name].shape]
-    head = [n for n in odd if n.rpartition(".")[0] == layer and own[n].shape[:1] == (num_outputs,)]
+    head = [
+        n
+        for n in (own if new_head else odd)
+        if n.rpartition(".")[0] == layer and own[n].shape[:1] == (num_outputs,)
+    ]
     covered = {id(own[name]) for name in own.keys() & given.keys()}  # a tied tensor is saved once
     missing = [n for n in own if id(own[n]) not in covered and "num_batches_tracked" not in n]
     for problem, names in (

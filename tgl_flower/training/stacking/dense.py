@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from tgl_flower.training.stacking.stacked import Stacked
-from tgl_flower.training.stacking.torch_private import HAS_ONEDNN, onednn_linear
+from tgl_flower.training.torch_private import has_onednn, onednn_linear
 
 _LARGE_PRODUCT = 1 << 22  # multiplications from which oneDNN's cost per call is worth paying
 _LARGE_WEIGHT = 1 << 14  # weights from which a step without a gradient saves more than it costs
-_CACHED_FLOATS = 1 << 17
+_CACHED_FLOATS = 1 << 19
 
 
 def linear(x: Stacked, weight: Any, bias: Any = None) -> Any:
     """`functional.linear`."""
     if weight.ndim != 2:
         return NotImplemented
-    rows = _low(x.tensor.reshape(len(x.tensor), -1, x.shape[-1]))
+    rows = _low(x.tensor.reshape(x.leaves, -1, x.shape[-1]))
     weights, biases = x.beside(weight), None if bias is None else x.beside(bias)
     if weight.numel() < _LARGE_WEIGHT:
         # This way round, the weight's gradient comes out in the weight's own memory order.
@@ -103,7 +103,9 @@ def _low(x: Tensor) -> Tensor:
 
 
 def _is_large(a: Tensor, b: Tensor) -> bool:
-    return HAS_ONEDNN and a.is_cpu and a.shape[1] * b.shape[1] * b.shape[2] >= _LARGE_PRODUCT
+    return (
+        a.is_cpu and has_onednn(a.dtype) and a.shape[1] * b.shape[1] * b.shape[2] >= _LARGE_PRODUCT
+    )
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -16,12 +16,12 @@ class Masks:
     """Draws the masks of some leaves, each from its own generator."""
 
     def __init__(self, streams: Streams) -> None:
-        self.drawn = False
+        self.drawn = 0
         self._streams = streams
 
     def drop(self, x: Tensor, rate: float, shape: Sequence[int]) -> Tensor:
         """`x` after dropout. Each leaf's mask has `shape`, which broadcasts to its values."""
-        self.drawn = True
+        self.drawn += 1
         dropped = min(round(rate * _LEVELS), _LEVELS - 1)
         mask = x.new_empty(len(x), *shape)
         if x.is_cpu:

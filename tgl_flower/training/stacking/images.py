@@ -5,6 +5,7 @@ vector lanes that one small model cannot, and between these layers no value move
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,52 @@ from torch import Tensor
 from torch.nn import functional
 
 from tgl_flower.training.stacking.stacked import Stacked
+
+
+class SideBySide(Stacked):
+    """Values held as (batch, leaves * channels, ...)."""
+
+    def __init__(self, channels: Tensor, of: Stacked) -> None:
+        self.channels = channels
+        self.leaves, self.masks = of.leaves, of.masks
+
+    @property
+    def tensor(self) -> Tensor:  # type: ignore[override]
+        if self.channels.requires_grad:
+            # Other layers give gradients in the usual order, which would halve the speed of these.
+            self.channels.register_hook(_channels_last)
+        return torch.unflatten(self.channels, 1, (self.leaves, -1)).transpose(0, 1)
+
+    @property
+    def shape(self) -> torch.Size:
+        batch, channels, *rest = self.channels.shape
+        return torch.Size([batch, channels // self.leaves, *rest])
+
+
+class _Rectified(SideBySide):
+    """A ReLU that waits. Max-pooling can go first, which leaves it a quarter of the values."""
+
+    def __init__(self, before: SideBySide) -> None:
+        self.before = before
+        self.leaves, self.masks = before.leaves, before.masks
+
+    @cached_property
+    def channels(self) -> Tensor:  # type: ignore[override]
+        return self.before.channels.relu()
+
+
+def relu(x: Stacked, inplace: bool = False) -> Stacked:
+    """`functional.relu`."""
+    if not isinstance(x, SideBySide):
+        return x.like(functional.relu(x.tensor, inplace))
+    return SideBySide(x.channels.relu_(), x) if inplace else _Rectified(x)
+
+
+def max_pool2d(x: Stacked, *args: Any, **kwargs: Any) -> Any:
+    """`functional.max_pool2d`."""
+    if isinstance(x, _Rectified) and x.before.ndim == 4:
+        return relu(per_channel(functional.max_pool2d, x.before, *args, **kwargs))
+    return per_channel(functional.max_pool2d, x, *args, **kwargs)
 
 
 def conv2d(
@@ -27,16 +74,22 @@ def conv2d(
     if x.ndim != 4:
         return NotImplemented
     kernels = x.beside(weight).flatten(0, 1).contiguous(memory_format=torch.channels_last)
-    images = x.tensor[:1] if x.tensor.stride(0) == 0 and groups == 1 else x.tensor
-    geometry = stride, padding, dilation, groups * len(images)
-    return _by_leaf(x, functional.conv2d(_as_channels(images), kernels, _flat(x, bias), *geometry))
+    if groups == 1 and not isinstance(x, SideBySide) and x.tensor.stride(0) == 0:
+        images = _channels(Stacked(x.tensor[:1]))  # the leaves share them, as in an evaluation
+    else:
+        images, groups = _channels(x), groups * x.leaves
+    geometry = stride, padding, dilation, groups
+    return SideBySide(functional.conv2d(images, kernels, _flat(x, bias), *geometry), x)
 
 
 def per_channel(function: Callable[..., Any], x: Stacked, *args: Any, **kwargs: Any) -> Any:
     """A function of images that treats each channel by itself, such as pooling."""
     if x.ndim != 4:
         return NotImplemented
-    return _by_leaf(x, function(_as_channels(x.tensor), *args, **kwargs))
+    images = _channels(x)
+    if images.requires_grad:
+        images.register_hook(_channels_last)
+    return SideBySide(function(images, *args, **kwargs), x)
 
 
 def batch_norm(
@@ -50,30 +103,32 @@ def batch_norm(
 ) -> Stacked:
     """`functional.batch_norm`. It updates each leaf's own statistics."""
     flat = (_flat(x, each) for each in (running_mean, running_var, weight, bias))
-    return _by_leaf(x, functional.batch_norm(_as_channels(x.tensor), *flat, *args, **kwargs))
+    return SideBySide(functional.batch_norm(_channels(x), *flat, *args, **kwargs), x)
 
 
 def group_norm(
     x: Stacked, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Stacked:
     """`functional.group_norm`."""
-    affine, groups = (_flat(x, weight), _flat(x, bias)), num_groups * len(x.tensor)
-    return _by_leaf(x, functional.group_norm(_as_channels(x.tensor), groups, *affine, eps))
+    affine = _flat(x, weight), _flat(x, bias)
+    return SideBySide(functional.group_norm(_channels(x), num_groups * x.leaves, *affine, eps), x)
 
 
 def _flat(x: Stacked, per_channel: Any) -> Any:
     return None if per_channel is None else x.beside(per_channel).flatten()
 
 
-def _as_channels(x: Tensor) -> Tensor:
-    if x.ndim != 5:
-        return x.transpose(0, 1).flatten(1, 2)
-    # By way of (batch, height, width, channels), so that gradients keep that order too.
-    return x.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
+def _channels(x: Stacked) -> Tensor:
+    if isinstance(x, SideBySide):
+        return x.channels
+    if x.ndim != 4:
+        return x.tensor.transpose(0, 1).flatten(1, 2)
+    last = x.tensor.permute(1, 3, 4, 0, 2)
+    # By way of a flat view, or a single channel would keep strides that hide the order.
+    return last.flatten().view(*last.shape[:3], -1).permute(0, 3, 1, 2)
 
 
-def _by_leaf(x: Stacked, channels: Tensor) -> Stacked:
-    if channels.ndim != 4:
-        return x.like(channels.unflatten(1, (len(x.tensor), -1)).transpose(0, 1))
-    last = channels.permute(0, 2, 3, 1).unflatten(3, (len(x.tensor), -1))
-    return x.like(last.permute(3, 0, 4, 1, 2))
+def _channels_last(gradient: Tensor) -> Tensor:
+    return (
+        gradient.contiguous(memory_format=torch.channels_last) if gradient.ndim == 4 else gradient
+    )

@@ -12,32 +12,31 @@ from torch import Tensor
 from torch.nn import functional
 
 from tgl_flower.training.stacking import attention, dense, images
+from tgl_flower.training.stacking.images import SideBySide
 from tgl_flower.training.stacking.stacked import RULES, Stacked
 
 _ELEMENTWISE: list[Any] = [
-    *(functional.relu, functional.relu6, functional.leaky_relu, functional.elu, functional.gelu),
+    *(functional.relu6, functional.leaky_relu, functional.elu, functional.gelu),
     *(functional.silu, functional.hardtanh, functional.hardswish, functional.hardsigmoid),
-    *(torch.relu, torch.sigmoid, torch.tanh, Tensor.relu, Tensor.sigmoid, Tensor.tanh),
+    *(torch.sigmoid, torch.tanh, Tensor.sigmoid, Tensor.tanh),
     *(Tensor.__add__, Tensor.__sub__, Tensor.__mul__, Tensor.__truediv__),
     *(Tensor.__iadd__, Tensor.add_, Tensor.__eq__, Tensor.__ne__),
 ]
 _PER_CHANNEL: list[Any] = [
-    *(functional.max_pool2d, functional.avg_pool2d),
-    *(functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d),
+    functional.avg_pool2d,
+    functional.adaptive_avg_pool2d,
+    functional.adaptive_max_pool2d,
 ]
 
 
 def _elementwise(function: Callable[..., Any], x: Stacked, *args: Any, **kwargs: Any) -> Any:
-    if any(getattr(other, "ndim", 0) and not _alike(x, other) for other in args):
+    values: list[Any] = [each for each in (x, *args) if isinstance(each, Stacked | Tensor)]
+    numbers = args[len(values) - 1 :]
+    if any(not isinstance(each, Stacked) or each.ndim != x.ndim for each in values):
         return NotImplemented
-    if any(isinstance(other, Stacked) and not _alike(x, other) for other in args):
-        return NotImplemented
-    others = (other.tensor if isinstance(other, Stacked) else other for other in args)
-    return x.like(function(x.tensor, *others, **kwargs))
-
-
-def _alike(x: Stacked, other: Any) -> bool:
-    return isinstance(other, Stacked) and other.ndim == x.ndim
+    if all(isinstance(each, SideBySide) and each.shape[1] == x.shape[1] for each in values):
+        return SideBySide(function(*(each.channels for each in values), *numbers, **kwargs), x)
+    return x.like(function(*map(x.beside, values), *numbers, **kwargs))
 
 
 def _flatten(x: Stacked, start_dim: int = 0, end_dim: int = -1) -> Stacked:
@@ -49,7 +48,7 @@ def _reshape(x: Stacked, *shape: Any) -> Any:
     if isinstance(sizes, torch.dtype):
         return NotImplemented
     # Not a view: in channels-last memory, `x.view(len(x), -1)` would have none.
-    return x.like(x.tensor.reshape(len(x.tensor), *sizes))
+    return x.like(x.tensor.reshape(x.leaves, *sizes))
 
 
 def _dropout(
@@ -71,6 +70,10 @@ def register() -> None:
         {
             functional.linear: dense.linear,
             functional.embedding: dense.embedding,
+            functional.relu: images.relu,
+            torch.relu: images.relu,
+            Tensor.relu: images.relu,
+            functional.max_pool2d: images.max_pool2d,
             functional.conv2d: images.conv2d,
             functional.batch_norm: images.batch_norm,
             functional.group_norm: images.group_norm,

@@ -44,8 +44,9 @@ class Stack(Path):
             place.tensor = part.contiguous().data.requires_grad_(
                 own.requires_grad and module.training
             )
-            place.masks, place.steps = masks, None if dense or not own.requires_grad else []
-        return Loaded(module, places, flat, masks)
+            place.leaves, place.masks = len(flat), masks
+            place.steps = None if dense or not own.requires_grad else []
+        return Loaded(module, places, flat, masks, self.bf16)
 
     def _hollow_copy(self) -> tuple[nn.Module, list[Stacked]]:
         """A module whose state is empty places. Frozen tensors are shared with the original."""
@@ -60,8 +61,14 @@ class Loaded(Group):
     """The models in one thread's stack."""
 
     def __init__(
-        self, module: nn.Module, places: list[Stacked], flat: Tensor, masks: Masks | None
+        self,
+        module: nn.Module,
+        places: list[Stacked],
+        flat: Tensor,
+        masks: Masks | None,
+        bf16: bool,
     ) -> None:
+        self.bf16 = bf16
         self.parameters = [place.tensor for place in places if place.tensor.requires_grad]
         self.masks = masks
         self.module = module
@@ -71,7 +78,7 @@ class Loaded(Group):
     def __len__(self) -> int:
         return len(self._flat)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def _outputs(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.module(Stacked(inputs, self.masks)).tensor
         return outputs
 

@@ -16,16 +16,21 @@ from tgl_flower.training.stacking.dropout import Masks
 # A rule takes its function's arguments. It returns NotImplemented to leave a case to vmap.
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+# These would act on a passing view and be lost, so a model that uses them gets the plain loop.
+_OF_AUTOGRAD = {"data", "grad", "register_hook", "retain_grad", "requires_grad_", "detach_"}
+
 
 class Stacked:
     """`tensor` has the leaves as its first dimension, which the model never sees."""
 
+    # A parameter under plain SGD may be left its step as functions of the learning rate, where
+    # that is cheaper than a dense gradient.
+    steps: list[Callable[[float], Any]] | None = None
+
     def __init__(self, tensor: Tensor, masks: Masks | None = None) -> None:
         self.tensor = tensor
+        self.leaves = tensor.shape[0]
         self.masks = masks  # None switches dropout off
-        # A parameter under plain SGD may be left its step as functions of the learning rate,
-        # where that is cheaper than a dense gradient.
-        self.steps: list[Callable[[float], Any]] | None = None
 
     def like(self, tensor: Tensor) -> "Stacked":
         """Another value of the same leaves."""
@@ -35,7 +40,7 @@ class Stacked:
         """Another argument with the leaves first. A plain tensor is the same for every leaf."""
         if isinstance(other, Stacked):
             return other.tensor
-        return other.expand(len(self.tensor), *other.shape)
+        return other.expand(self.leaves, *other.shape)
 
     @property
     def shape(self) -> torch.Size:
@@ -43,7 +48,7 @@ class Stacked:
 
     @property
     def ndim(self) -> int:
-        return self.tensor.ndim - 1
+        return len(self.shape)
 
     def dim(self) -> int:
         return self.ndim
@@ -57,8 +62,13 @@ class Stacked:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OF_AUTOGRAD or name == "requires_grad":
+            raise AttributeError(name)
+        object.__setattr__(self, name, value)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") or name in _OF_AUTOGRAD:
             raise AttributeError(name)
         if callable(method := getattr(Tensor, name)):
             return partial(self._call, method)
@@ -100,7 +110,7 @@ def for_each_leaf(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
         return function(*its_args, **its_kwargs)
 
     first = found[0]
-    if len(first.tensor) > 1:
+    if first.leaves > 1:
         return _replaced(torch.vmap(on_one)(*(each.tensor for each in found)), Tensor, first.like)
     result = on_one(*(each.tensor.squeeze(0) for each in found))
     return _replaced(result, Tensor, lambda tensor: first.like(tensor.unsqueeze(0)))
