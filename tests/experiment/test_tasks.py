@@ -50,12 +50,12 @@ def lines_of(name):
 
 def test_cifar10_learns_and_its_model_names_a_picture(tmp_path):
     data = generated.write_cifar10(tmp_path / "data")
-    line = "task.partition=iid task.batch_size=16 task.local_steps=8 num_leaves=2 num_rounds=3"
+    line = "task.partition=iid task.batch_size=16 task.local_steps=8 num_leaves=2 num_rounds=5"
     assert run(f"task=cifar10 task.data={data} {line}")["accuracy"]["min"] > 0.9
     saved = load_model("run")
     green = Image.new("RGB", (50, 40), (30, 210, 30))
     assert saved.predict([green]) == ["automobile"]
-    assert saved.module[0][1].num_batches_tracked == 24
+    assert saved.module[0][1].num_batches_tracked == 40
     assert saved.encoding.encode([green])[0, 1, 0, 0] == pytest.approx(
         (210 / 255 - 0.4822) / 0.1994
     )

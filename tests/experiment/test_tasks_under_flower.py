@@ -31,7 +31,7 @@ class Everyone:
 @pytest.mark.parametrize(
     ("write", "config"),
     [
-        (generated.write_cifar10, 'task="cifar10" partition="iid" batch-size=16 local-steps=8'),
+        (generated.write_cifar10, 'task="cifar10" partition="iid" batch-size=16 local-steps=12'),
         (generated.write_femnist, 'task="femnist" batch-size=16 protocol="fedavg"'),
         (
             generated.write_ag_news,

@@ -34,6 +34,18 @@ class FrozenAndTied(nn.Module):
         return self.head(self.tied(x) + x @ self.tied.weight)
 
 
+class LargeAndRead(nn.Module):
+    """Two large layers. One's weight is also read directly, after its own use."""
+
+    def __init__(self, in_features, num_classes):
+        super().__init__()
+        self.first, self.second = nn.Linear(in_features, 1400), nn.Linear(1400, 800)
+
+    def forward(self, x):
+        x = self.second(self.first(x.flatten(1)).relu())
+        return x[:, :784] @ self.first.weight[:5].T
+
+
 class Buffers(nn.Module):
     """BatchNorm on rows, an index, and a buffer that is not saved."""
 
@@ -45,6 +57,14 @@ class Buffers(nn.Module):
 
     def forward(self, x):
         return (self.layers(x.flatten(1)) * self.scale)[:, self.chosen]
+
+
+def smooth(num_classes):
+    """No ReLU, so that a result is continuous in every rounding error."""
+    return nn.Sequential(
+        *(nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Tanh(), nn.Conv2d(6, 4, 3, groups=2)),
+        *(nn.GroupNorm(2, 4), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(36, num_classes)),
+    )
 
 
 class _Reverse(torch.autograd.Function):

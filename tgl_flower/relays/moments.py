@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tgl_flower.relays.vectors import Vector, add_scaled, squared_norm
+from tgl_flower.relays.vectors import Vector, blocks, squared_norm
 
 
 @dataclass
@@ -31,18 +31,21 @@ class Moments:
             self.offset = None if part.offset is None else part.offset * 1
             self.measured = part.measured
             return
-        gap = part.origin - self.origin
-        if part.offset is not None:
-            gap += part.offset
-        if self.offset is not None:
-            gap -= self.offset
-        share = part.count / (self.count + part.count)
-        self.squares += part.squares + squared_norm(gap[: self.measured]) * self.count * share
-        self.count += part.count
+        share, squared_gap = part.count / (self.count + part.count), 0.0
         if self.offset is None:
-            self.offset = gap * share
-        else:
-            add_scaled(self.offset, gap, share)
+            self.offset = self.origin * 0
+        measured = len(self.origin) if self.measured is None else self.measured
+        for block in blocks(self.origin):
+            gap = part.origin[block] - self.origin[block]
+            if part.offset is not None:
+                gap += part.offset[block]
+            offset = self.offset[block]
+            gap -= offset
+            squared_gap += squared_norm(gap[: max(0, measured - block.start)])
+            gap *= share
+            offset += gap
+        self.squares += part.squares + squared_gap * self.count * share
+        self.count += part.count
 
     @property
     def mean(self) -> Vector:

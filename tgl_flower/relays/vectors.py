@@ -1,4 +1,4 @@
-"""Models as flat vectors, and the two operations on them that NumPy and PyTorch share."""
+"""Models as flat vectors, and the operations on them that NumPy and PyTorch share."""
 
 from typing import Any
 
@@ -15,19 +15,20 @@ _BLOCK = 1 << 16
 
 def add_scaled(total: Vector, model: Vector, scale: float) -> None:
     """total += scale * model."""
-    for block in _blocks(total):
-        total[block] += model[block] if scale == 1 else model[block] * scale
+    for block in blocks(total):
+        part = total[block]
+        part += model[block] if scale == 1 else model[block] * scale
 
 
 def squared_norm(vector: Vector) -> float:
-    """The sum of squares, added up across blocks in double precision."""
+    """The sum of squares of a block."""
     with np.errstate(over="ignore", invalid="ignore"):  # infinity says it: the models diverged
-        return sum(float(vector[block] @ vector[block]) for block in _blocks(vector))
+        return float(vector @ vector)
 
 
-def _blocks(vector: Vector) -> list[slice]:
-    # On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece.
-    step = _BLOCK if isinstance(vector, np.ndarray) else max(1, len(vector))
+def blocks(vector: Vector) -> list[slice]:
+    """On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece."""
+    step = _BLOCK if isinstance(vector, np.ndarray) else len(vector)
     return [slice(start, start + step) for start in range(0, len(vector), step)]
 
 

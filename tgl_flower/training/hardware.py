@@ -31,7 +31,16 @@ def find_device(name: str) -> torch.device:
 
 def in_groups(count: int, most: int) -> list[range]:
     """0 to `count`, cut into the fewest near-equal runs of at most `most`."""
-    groups = -(-count // most)
+    return _cut(count, -(-count // most))
+
+
+def in_jobs(count: int, most: int, device: torch.device) -> list[range]:
+    """`in_groups`, but if there are several, then as many for each core."""
+    cores, groups = _cores()[0] if device.type == "cpu" else 1, -(-count // most)
+    return _cut(count, min(count, -(-groups // cores) * cores) if groups > 1 else groups)
+
+
+def _cut(count: int, groups: int) -> list[range]:
     cuts = [count * group // max(1, groups) for group in range(groups + 1)]
     return [range(start, stop) for start, stop in pairwise(cuts)]
 

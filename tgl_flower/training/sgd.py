@@ -12,7 +12,7 @@ from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.augmentation import draw_crops, margin_of
 from tgl_flower.training.examples import Examples
-from tgl_flower.training.hardware import in_groups, run_jobs
+from tgl_flower.training.hardware import in_jobs, run_jobs
 from tgl_flower.training.losses import Loss
 from tgl_flower.training.optimisers import stepper
 from tgl_flower.training.path import Group, Path
@@ -61,7 +61,8 @@ class LocalSGD:
             its_leaves = leaves[group.start : group.stop]
             return self._train(its_leaves, [model_of(leaf) for leaf in its_leaves], round_number)
 
-        groups = in_groups(len(leaves), self.path.models_at_once(self.training.batch_size))
+        most = self.path.models_at_once(self.training.batch_size)
+        groups = in_jobs(len(leaves), most, self.path.device)
         for trained in run_jobs(train_group, groups, self.path.device, self.path.concurrent):
             yield from trained
 

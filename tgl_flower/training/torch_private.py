@@ -30,3 +30,16 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 def gradient_hooks(tensor: Tensor) -> list[Any]:
     """What was given to a parameter's `register_hook`. A copy of the parameter has lost it."""
     return list((tensor._backward_hooks or {}).values())
+
+
+def column_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean and biased variance, with no temporary, several times as fast as `var`."""
+    return torch.batch_norm_update_stats(x, None, None, 0.0)
+
+
+def column_sums(errors: Tensor, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's sums of `errors * (x - mean)` and of `errors`, in one pass."""
+    ones, wanted = torch.ones_like(mean), [False, True, True]
+    backward = torch.ops.aten.native_batch_norm_backward
+    _, along, total = backward(errors, x, ones, None, None, mean, ones, True, 0.0, wanted)
+    return along, total

@@ -10,26 +10,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tgl_flower.training.stacking.products import product
 from tgl_flower.training.stacking.stacked import Stacked
-from tgl_flower.training.torch_private import has_onednn, onednn_linear
+from tgl_flower.training.stacking.weight import Weight, through
 
-_LARGE_PRODUCT = 1 << 22  # multiplications from which oneDNN's cost per call is worth paying
 _LARGE_WEIGHT = 1 << 14  # weights from which a step without a gradient saves more than it costs
-_CACHED_FLOATS = 1 << 19
 
 
 def linear(x: Stacked, weight: Any, bias: Any = None) -> Any:
     """`functional.linear`."""
-    if weight.ndim != 2:
+    if weight.ndim != 2 or not isinstance(
+        weight, Stacked
+    ):  # a frozen one serves all in one product
         return NotImplemented
     rows = _low(x.tensor.reshape(x.leaves, -1, x.shape[-1]))
-    weights, biases = x.beside(weight), None if bias is None else x.beside(bias)
-    if weight.numel() < _LARGE_WEIGHT:
+    biases = None if bias is None else x.beside(bias)
+    if isinstance(weight, Weight) and weight.numel() >= _LARGE_WEIGHT:
+        outputs = _Linear.apply(rows, weight.stored, biases, weight)
+    else:
         # This way round, the weight's gradient comes out in the weight's own memory order.
         start = rows.new_zeros(()) if biases is None else biases.unsqueeze(2)
-        outputs = torch.baddbmm(start, weights, rows.mT).mT
-    else:
-        outputs = _Linear.apply(rows, weights, biases, getattr(weight, "steps", None))
+        outputs = torch.baddbmm(start, x.beside(weight), rows.mT).mT
     return x.like(outputs.view(*x.tensor.shape[:-1], -1))
 
 
@@ -43,30 +44,34 @@ def embedding(
     sparse: bool = False,
 ) -> Any:
     """`functional.embedding`."""
-    if getattr(weight, "steps", None) is None or max_norm is not None or scale_grad_by_freq:
+    if not isinstance(weight, Weight) or weight.steps is None or max_norm or scale_grad_by_freq:
         return NotImplemented
     return tokens.like(_Embedding.apply(tokens.tensor, weight.tensor, padding_idx, weight.steps))
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, steps: Any) -> Tensor:
-        ctx.steps, ctx.weight, weight = steps, weight, weight.to(x.dtype)
-        ctx.save_for_backward(x, weight)
-        return _product(x, weight, None if bias is None else bias.to(x.dtype)).detach()
+    def forward(ctx: Any, x: Tensor, stored: Tensor, bias: Tensor | None, weight: Weight) -> Tensor:
+        ctx.weight, matrix = weight, weight.stored_as(x.dtype)
+        ctx.save_for_backward(x, matrix)
+        outputs = product(x, matrix, None if bias is None else bias.to(x.dtype)).detach()
+        if weight.owed is not None:
+            outputs += through(x, weight.owed[1], weight.owed[0])
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        for_x, for_weight, for_bias, _ = ctx.needs_input_grad
-        if ctx.steps is not None:
-            ctx.steps.append(partial(_add_product, ctx.weight, errors, x))
-        return (
-            _product(errors, weight.mT) if for_x else None,
-            _product(errors.mT, x.mT) if for_weight and ctx.steps is None else None,
-            errors.sum(dim=1) if for_bias else None,
-            None,
-        )
+        (x, matrix), weight = ctx.saved_tensors, ctx.weight
+        for_x = for_weight = None
+        if ctx.needs_input_grad[0]:
+            for_x = product(errors, matrix.mT)
+            if weight.owed is not None:
+                for_x += through(errors, *weight.owed)
+        if weight.steps is not None:
+            weight.steps.append(partial(weight.linear_step, errors, x))
+        elif ctx.needs_input_grad[1]:
+            for_weight = product(errors.mT, x.mT)
+        return for_x, for_weight, errors.sum(dim=1) if ctx.needs_input_grad[2] else None, None
 
 
 class _Embedding(torch.autograd.Function):
@@ -100,37 +105,3 @@ def _as_one_table(weight: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
 def _low(x: Tensor) -> Tensor:
     kind = x.device.type
     return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
-
-
-def _is_large(a: Tensor, b: Tensor) -> bool:
-    return (
-        a.is_cpu and has_onednn(a.dtype) and a.shape[1] * b.shape[1] * b.shape[2] >= _LARGE_PRODUCT
-    )
-
-
-def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Each leaf's `a @ b.T + bias`."""
-    if not _is_large(a, b):
-        return torch.bmm(a, b.mT) if bias is None else torch.baddbmm(bias.unsqueeze(1), a, b.mT)
-    if len(a) > 1 and a.stride(0) == 0:  # the leaves share their input, as in an evaluation
-        wide = onednn_linear(a[0], b.flatten(0, 1), None if bias is None else bias.flatten())
-        return wide.view(-1, *b.shape[:2]).transpose(0, 1)
-    if len(a) > 1:
-        biases = [None] * len(a) if bias is None else bias
-        return torch.stack([onednn_linear(*each) for each in zip(a, b, biases, strict=True)])
-    if b.is_contiguous() and b.shape[1] > 8 * a.shape[1]:  # oneDNN repacks its second argument
-        product = onednn_linear(b[0], a[0]).T.contiguous()
-        return (product if bias is None else product.add_(bias))[None]
-    return onednn_linear(a[0], b[0], None if bias is None else bias[0])[None]
-
-
-def _add_product(weight: Tensor, errors: Tensor, x: Tensor, lr: float) -> None:
-    """weight -= lr * errors.T @ x."""
-    if _is_large(errors.mT, x.mT):
-        step = max(1, _CACHED_FLOATS // weight.shape[2])
-        for block, its_errors in zip(weight.split(step, 1), errors.split(step, 2), strict=True):
-            block.sub_(_product(its_errors.mT, x.mT), alpha=lr)
-    elif x.dtype == weight.dtype:
-        weight.baddbmm_(errors.mT, x, alpha=-lr)
-    else:
-        weight.sub_(errors.mT @ x, alpha=lr)

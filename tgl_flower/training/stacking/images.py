@@ -1,4 +1,4 @@
-"""Convolutions, pooling and normalisation for stacked leaves.
+"""Convolutions and pooling for stacked leaves.
 
 The leaves lie side by side as the channels of one image, in channels-last memory. So they fill the
 vector lanes that one small model cannot, and between these layers no value moves.
@@ -75,50 +75,30 @@ def conv2d(
         return NotImplemented
     kernels = x.beside(weight).flatten(0, 1).contiguous(memory_format=torch.channels_last)
     if groups == 1 and not isinstance(x, SideBySide) and x.tensor.stride(0) == 0:
-        images = _channels(Stacked(x.tensor[:1]))  # the leaves share them, as in an evaluation
+        images = channels_of(Stacked(x.tensor[:1]))  # the leaves share them, as in an evaluation
     else:
-        images, groups = _channels(x), groups * x.leaves
+        images, groups = channels_of(x), groups * x.leaves
     geometry = stride, padding, dilation, groups
-    return SideBySide(functional.conv2d(images, kernels, _flat(x, bias), *geometry), x)
+    return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
 
 
 def per_channel(function: Callable[..., Any], x: Stacked, *args: Any, **kwargs: Any) -> Any:
     """A function of images that treats each channel by itself, such as pooling."""
     if x.ndim != 4:
         return NotImplemented
-    images = _channels(x)
+    images = channels_of(x)
     if images.requires_grad:
         images.register_hook(_channels_last)
     return SideBySide(function(images, *args, **kwargs), x)
 
 
-def batch_norm(
-    x: Stacked,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Stacked:
-    """`functional.batch_norm`. It updates each leaf's own statistics."""
-    flat = (_flat(x, each) for each in (running_mean, running_var, weight, bias))
-    return SideBySide(functional.batch_norm(_channels(x), *flat, *args, **kwargs), x)
+def per_leaf(x: Stacked, values: Any) -> Any:
+    """A value for each channel of each leaf, or None."""
+    return None if values is None else x.beside(values).flatten()
 
 
-def group_norm(
-    x: Stacked, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
-) -> Stacked:
-    """`functional.group_norm`."""
-    affine = _flat(x, weight), _flat(x, bias)
-    return SideBySide(functional.group_norm(_channels(x), num_groups * x.leaves, *affine, eps), x)
-
-
-def _flat(x: Stacked, per_channel: Any) -> Any:
-    return None if per_channel is None else x.beside(per_channel).flatten()
-
-
-def _channels(x: Stacked) -> Tensor:
+def channels_of(x: Stacked) -> Tensor:
+    """The values as (batch, leaves * channels, ...)."""
     if isinstance(x, SideBySide):
         return x.channels
     if x.ndim != 4:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tgl_flower.training.stacking import attention, dense, images
+from tgl_flower.training.stacking import attention, dense, images, normalisation
 from tgl_flower.training.stacking.images import SideBySide
 from tgl_flower.training.stacking.stacked import RULES, Stacked
 
@@ -75,8 +75,8 @@ def register() -> None:
             Tensor.relu: images.relu,
             functional.max_pool2d: images.max_pool2d,
             functional.conv2d: images.conv2d,
-            functional.batch_norm: images.batch_norm,
-            functional.group_norm: images.group_norm,
+            functional.batch_norm: normalisation.batch_norm,
+            functional.group_norm: normalisation.group_norm,
             functional.dropout: _dropout,
             functional.dropout2d: partial(_dropout, dims=2),
             functional.scaled_dot_product_attention: attention.scaled_dot_product,

@@ -13,6 +13,7 @@ from tgl_flower.training.path import Group, Path, Streams
 from tgl_flower.training.stacking import layers
 from tgl_flower.training.stacking.dropout import Masks
 from tgl_flower.training.stacking.stacked import Stacked
+from tgl_flower.training.stacking.weight import Weight
 from tgl_flower.training.state import State
 
 layers.register()
@@ -41,17 +42,14 @@ class Stack(Path):
         for place, part, own in zip(places, parts, self.state.tensors.values(), strict=True):
             # Without `.data`, views would share one count of edits, and autograd would take a
             # running mean's update for a change to the weights.
-            place.tensor = part.contiguous().data.requires_grad_(
-                own.requires_grad and module.training
-            )
-            place.leaves, place.masks = len(flat), masks
-            place.steps = None if dense or not own.requires_grad else []
+            values = part.contiguous().data.requires_grad_(own.requires_grad and module.training)
+            place.load(values, masks, dense or not values.requires_grad)
         return Loaded(module, places, flat, masks, self.bf16)
 
-    def _hollow_copy(self) -> tuple[nn.Module, list[Stacked]]:
+    def _hollow_copy(self) -> tuple[nn.Module, list[Weight]]:
         """A module whose state is empty places. Frozen tensors are shared with the original."""
         model = self.state.model
-        places = {id(own): Stacked(torch.empty(0)) for own in self.state.tensors.values()}
+        places = {id(own): Weight() for own in self.state.tensors.values()}
         fixed = {id(own): own.detach().to(self.device) for own in model.parameters()}
         fixed |= {id(own): own.to(self.device, copy=True) for own in model.buffers()}
         return deepcopy(model, fixed | places), list(places.values())
@@ -63,13 +61,13 @@ class Loaded(Group):
     def __init__(
         self,
         module: nn.Module,
-        places: list[Stacked],
+        places: list[Weight],
         flat: Tensor,
         masks: Masks | None,
         bf16: bool,
     ) -> None:
         self.bf16 = bf16
-        self.parameters = [place.tensor for place in places if place.tensor.requires_grad]
+        self.parameters = [place.stored for place in places if place.stored.requires_grad]
         self.masks = masks
         self.module = module
         self._places = places
@@ -95,4 +93,6 @@ class Loaded(Group):
         for slot, part in zip(slots, parts, strict=True):
             if slot.data_ptr() != part.data_ptr():  # a single model trained in place
                 slot.copy_(part)
+        for place in self._places:
+            place.load(torch.empty(0), None, dense=True)  # or the thread would keep this memory
         return self._flat

@@ -23,10 +23,6 @@ _OF_AUTOGRAD = {"data", "grad", "register_hook", "retain_grad", "requires_grad_"
 class Stacked:
     """`tensor` has the leaves as its first dimension, which the model never sees."""
 
-    # A parameter under plain SGD may be left its step as functions of the learning rate, where
-    # that is cheaper than a dense gradient.
-    steps: list[Callable[[float], Any]] | None = None
-
     def __init__(self, tensor: Tensor, masks: Masks | None = None) -> None:
         self.tensor = tensor
         self.leaves = tensor.shape[0]
