@@ -16,6 +16,8 @@ class Purpose(IntEnum):
     JOINING = 6
     AUGMENTATION = 7
     DROPOUT = 8
+    SHUFFLE = 9
+    INTERACTIONS = 10
 
 
 def stream(

@@ -7,6 +7,7 @@ Under FedAvg it replies with its cohort's mean and weight, which is exactly FedA
 from collections.abc import Callable, Iterator, Sequence
 from math import isfinite
 
+import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -22,6 +23,7 @@ from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.strategy.ticket import Ticket
+from tgl_flower.training.gradients import Pass, gradients
 
 _HELD_BYTES = 100_000_000
 
@@ -50,6 +52,8 @@ def train(message: Message, context: Context) -> Message:
     """Train the leaves that a relay drew, or under FedAvg the whole cohort."""
     if (ticket := Ticket.read(message)) is None:
         return _train_for_server(message, context)
+    if ticket.errands[0].minibatch:
+        return _take_gradients(message, ticket)
     network, model_at = _pull(ticket, [errand.recipe for errand in ticket.errands])
     place = {errand.leaf: index for index, errand in enumerate(ticket.errands)}
     outbox = Outbox(ticket.alone, measured=_workload(message).state.num_parameters)
@@ -81,6 +85,22 @@ def evaluate(message: Message, context: Context) -> Message:
     return _reply(message, score(workload, model_at, models, [e.leaf for e in ticket.errands]))
 
 
+def _take_gradients(message: Message, ticket: Ticket) -> Message:
+    recipes = list(dict.fromkeys(errand.recipe for errand in ticket.errands))
+    network, model_at = _pull(ticket, recipes)
+    models = {recipe: model_at(place) for place, recipe in enumerate(recipes)}
+    passes = [Pass(models[e.recipe], e.leaf, e.minibatch, e.is_own) for e in ticket.errands]
+    outbox, losses = Outbox(), 0.0
+    for errand, done in zip(ticket.errands, gradients(_workload(message).sgd, passes), strict=True):
+        outbox.add_gradient(errand.leaf, errand.owner, done.gradient, done.model)
+        if errand.is_own:
+            losses += done.loss
+            if not (isfinite(done.loss) and np.isfinite(done.gradient).all()):
+                raise _diverged(message, f"gradient of leaf {errand.leaf}")
+    ticket.deliver(network, outbox)
+    return _reply(message, MetricRecord({"leaves": len(outbox.leaves), "loss-sum": losses}))
+
+
 def _train_for_server(message: Message, context: Context) -> Message:
     layout, start = _carried(message)
     total, moments, metrics = WeightedSum(), Moments(), MetricRecord()
@@ -109,13 +129,18 @@ def _trained(
     round_number, losses = int(str(config["server-round"])), 0.0
     for leaf in sgd.train(leaves, model_of, round_number):
         if not isfinite(leaf.loss):
-            raise RunError(
-                f"Training diverged in round {round_number}: the model of leaf {leaf.leaf} is no "
-                f"longer finite. Lower lr from {sgd.training.lr:g}."
-            )
+            raise _diverged(message, f"model of leaf {leaf.leaf}")
         losses += leaf.loss
         yield leaf.model, float(len(sgd.shards[leaf.leaf]) if config["weighted"] else 1)
     metrics.update({"leaves": len(leaves), "loss-sum": losses})
+
+
+def _diverged(message: Message, what: str) -> RunError:
+    number, lr = message.content["config"]["server-round"], _workload(message).sgd.training.lr
+    return RunError(
+        f"Training diverged in round {number!s}: the {what} is no longer finite. "
+        f"Lower lr from {lr:g}."
+    )
 
 
 def _pull(ticket: Ticket, recipes: Sequence[Recipe]) -> tuple[Network, Callable[[int], Vector]]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from tgl_flower.app.protocol_settings import RelaySettings
+from tgl_flower.app.protocol_settings import GradientSettings, LGASettings, RelaySettings
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.workload import Workload
 from tgl_flower.data.memory import require_memory
@@ -18,6 +18,10 @@ def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> Non
     model = 4 * workload.state.size
     # A relay's model of the last stage, and that of the stage being summed.
     stored = 2 * plan.push.shape[0] if isinstance(settings.protocol, RelaySettings) else 2
+    if isinstance(settings.protocol, GradientSettings):
+        # Each agent also has a velocity and a gradient, and under LGA one from each neighbour.
+        stored += 2 * settings.num_leaves
+        stored += plan.edges if isinstance(settings.protocol, LGASettings) else 0
     relays, training = (stored + _OBSERVING) * model, 0
     if settings.device == "cpu":
         leaves = min(settings.num_leaves, torch.get_num_threads() * path.models_at_once(batch))

@@ -11,15 +11,17 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp.strategy import FedAvg
 
 from tgl_flower.app.nodes import Nodes, metrics_of
-from tgl_flower.app.protocol_settings import RelaySettings
+from tgl_flower.app.protocol_settings import GradientSettings, RelaySettings
 from tgl_flower.app.scoring import Columns, Evaluation, joined
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import gossip_strategy
+from tgl_flower.app.workload import Workload
 from tgl_flower.protocols.plan import Traffic
 from tgl_flower.relays.exchange import Errand, Observation
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.recipes import Recipe
 from tgl_flower.strategy.layout import Layout
+from tgl_flower.training.gradients import rounds_per_epoch
 from tgl_flower.training.hardware import in_groups
 
 
@@ -31,6 +33,7 @@ class Mixing:
     model_bytes: int
     cd_before: float
     cd_after: float
+    dropped_gradients: int | None = None  # cross-gradients that were not finite, under LGA
 
     @property
     def edges(self) -> int:
@@ -58,8 +61,16 @@ class Method(typing.Protocol):
         """End whatever the strategy started."""
 
 
-def start_method(settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int) -> Method:
-    """The method that the settings ask for. The first `measured` values are parameters."""
+def start_method(
+    settings: Settings, nodes: Nodes, arrays: ArrayRecord, workload: Workload
+) -> Method:
+    """The method that the settings ask for."""
+    measured = workload.state.num_parameters
+    if isinstance(settings.protocol, GradientSettings):
+        epoch = rounds_per_epoch(workload.sgd)
+        return _Decentralised(
+            settings, nodes, arrays, measured, rounds_per_epoch=epoch, ask=nodes.ask
+        )
     if isinstance(settings.protocol, RelaySettings):
         return _Decentralised(settings, nodes, arrays, measured)
     return _Federated(settings.num_leaves, nodes, Layout.of(arrays), measured)
@@ -76,16 +87,18 @@ def _first(columns: Columns) -> dict[str, float]:
     return {name: float(values[0]) for name, values in columns.items() if "held_out" not in name}
 
 
-def _no_metrics(contents: list[RecordDict], key: str) -> MetricRecord:
+def _mean_loss(contents: list[RecordDict], key: str) -> MetricRecord:
     # A cohort reports sums over its leaves, which a weighted mean over nodes would garble.
-    return MetricRecord()
+    sums: list[Any] = [content["metrics"] for content in contents]
+    return MetricRecord({"loss": sum(s["loss-sum"] for s in sums) / sum(s["leaves"] for s in sums)})
 
 
 class _Decentralised:
     def __init__(
-        self, settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int
+        self, settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int, **keywords: Any
     ) -> None:
-        gossip = gossip_strategy(settings, cohorts=nodes.cohorts, train_metrics_aggr_fn=_no_metrics)
+        keywords.update(cohorts=nodes.cohorts, train_metrics_aggr_fn=_mean_loss)
+        gossip = gossip_strategy(settings, **keywords)
         self.strategy: FedAvg = gossip
         self._nodes = nodes
         self._has_own_data = bool(settings.task.held_out)
@@ -97,9 +110,8 @@ class _Decentralised:
             name.removeprefix("tgl-"): value for name, value in metrics.items()
         }
         traffic = Traffic(*(given[each.name] for each in fields(Traffic)))
-        return Mixing(
-            traffic, self._session.layout.num_bytes, given["cd-before"], given["cd-after"]
-        )
+        measures = given["cd-before"], given["cd-after"], given.get("dropped-gradients")
+        return Mixing(traffic, self._session.layout.num_bytes, *measures)
 
     def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
         holders: dict[Recipe, list[int]] = defaultdict(list)
@@ -133,7 +145,7 @@ class _Federated:
             min_train_nodes=len(nodes.cohorts),
             min_available_nodes=len(nodes.cohorts),
             weighted_by_key="weight",
-            train_metrics_aggr_fn=_no_metrics,
+            train_metrics_aggr_fn=_mean_loss,
         )
         self._num_leaves = num_leaves
         self._nodes = nodes

@@ -1,7 +1,7 @@
 """The settings of each protocol."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from tgl_flower.declaration import setting
 from tgl_flower.errors import SettingError, require_choice
@@ -11,6 +11,9 @@ from tgl_flower.imports import is_import_path
 @dataclass
 class ProtocolSettings:
     """FedAvg's settings, which every protocol has. All but `name` are a strategy's keywords."""
+
+    # Hydra overrides that take the place of the task's own values, unless the user gives others.
+    task_defaults: ClassVar[dict[str, str]] = {}
 
     name: str = "fedavg"
     weighted_by_key: str | None = setting(None, "num-examples, or null for equal weights")
@@ -134,6 +137,57 @@ class GraphSettings(RelaySettings):
 
 
 @dataclass
+class GradientSettings(RelaySettings):
+    """The settings of LGA and of its baselines, whose round is one minibatch."""
+
+    task_defaults: ClassVar[dict[str, str]] = {"task.local_steps": "1"}
+
+    graph: str = setting("ring", "ring, complete, bipartite, ..., an edge list or a function")
+    side: int | None = setting(None, "leaves on the first side of bipartite; null is 2")
+
+
+@dataclass
+class CDSGDSettings(GradientSettings):
+    """Consensus SGD."""
+
+    name: str = "cdsgd"
+
+
+@dataclass
+class CDMSGDSettings(GradientSettings):
+    """Consensus SGD with momentum. The tasks' own rates are for plain SGD, so one is chosen."""
+
+    task_defaults: ClassVar[dict[str, str]] = GradientSettings.task_defaults | {
+        "task.momentum": "0.9",
+        "task.lr": "null",
+    }
+
+    name: str = "cdmsgd"
+
+
+@dataclass
+class LGASettings(CDMSGDSettings):
+    """Local Gradient Aggregation."""
+
+    name: str = "lga"
+    margin: float = setting(0.0, "the least share of each cross-gradient in a step")
+
+
+@dataclass
+class SGPSettings(GradientSettings):
+    """Stochastic Gradient Push."""
+
+    name: str = "sgp"
+
+
+@dataclass
+class SwarmSGDSettings(GradientSettings):
+    """SwarmSGD. The task's `local_steps` are those of each end of an interaction."""
+
+    name: str = "swarm_sgd"
+
+
+@dataclass
 class OwnSettings(RelaySettings):
     """A class of the user's. `name` is its import path."""
 
@@ -157,6 +211,11 @@ PROTOCOLS: dict[str, type[ProtocolSettings]] = {
         BipartiteSettings,
         HierarchicalSettings,
         GraphSettings,
+        LGASettings,
+        CDSGDSettings,
+        CDMSGDSettings,
+        SGPSettings,
+        SwarmSGDSettings,
     )
 }
 

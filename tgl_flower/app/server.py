@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 
 from tgl_flower.app.memory import require_room
 from tgl_flower.app.methods import Method, Mixing, start_method
-from tgl_flower.app.nodes import Nodes, metrics_of
+from tgl_flower.app.nodes import Nodes
 from tgl_flower.app.scoring import Evaluation
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of, with_budgets
@@ -77,7 +77,7 @@ def training(grid: Grid, settings: Settings) -> Iterator[Iterator[Round]]:
     weighted = settings.protocol.weighted_by_key is not None
     config = ConfigRecord({"workload": Workload.describe(settings), "weighted": weighted})
     nodes = Nodes.find(grid, config)
-    with closing(start_method(settings, nodes, arrays, state.num_parameters)) as method:
+    with closing(start_method(settings, nodes, arrays, workload_here(settings))) as method:
         yield _rounds(settings, nodes, method, arrays, config)
 
 
@@ -89,9 +89,7 @@ def _rounds(
         replies = nodes.ask(method.strategy.configure_train(number, arrays, config, nodes.grid))
         # Neither result is None, because `ask` got every reply.
         arrays, metrics = cast(Any, method.strategy.aggregate_train(number, replies))
-        mixing = method.mixing(replies, metrics)
-        cohorts = [metrics_of(reply) for reply in replies]
-        loss = sum(c["loss-sum"] for c in cohorts) / sum(c["leaves"] for c in cohorts)
+        mixing, loss = method.mixing(replies, metrics), metrics["loss"]
         _require_converging(settings, number, loss, mixing)
         due = number % settings.eval_every == 0 or number == settings.num_rounds
         evaluation = method.evaluate(arrays, config) if due else None

@@ -1,14 +1,16 @@
 """From an experiment's settings to its protocol and its strategy."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from tgl_flower import protocols
+from tgl_flower.app.algorithms import gradient_strategy
 from tgl_flower.app.protocol_settings import (
+    GradientSettings,
     GraphSettings,
     OwnSettings,
     RelaySettings,
@@ -17,11 +19,12 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import SettingError, TGLError, require_count
 from tgl_flower.imports import import_named, is_import_path
-from tgl_flower.protocols import GraphFamily, Protocol, Tiered, draw_plan, read_edge_list
+from tgl_flower.protocols import GraphFamily, Protocol, Tiered, read_edge_list
 from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
 from tgl_flower.strategy import TGL, Gossip
 from tgl_flower.strategy.hosting import MAX_ACTORS
+from tgl_flower.updates.graphs import GRAPHS
 
 _BUILT_IN: dict[str, Callable[..., Protocol]] = {
     "ell": protocols.EpidemicLocal,
@@ -50,14 +53,17 @@ def with_budgets(settings: Settings) -> Settings:
     """The settings with open budgets and full paths filled in. Refuses what cannot run."""
     if not isinstance(given := settings.protocol, RelaySettings):
         return settings
-    protocol = protocol_of(settings)
-    draw_plan(protocol, settings.num_leaves, 1, settings.seed)
+    strategy = gossip_strategy(settings)
+    strategy.require_fit(settings.num_leaves)
+    protocol = strategy.protocol_for(settings.num_leaves)
     filled: dict[str, Any] = {}
     if isinstance(given, TGLSettings):
         filled = vars(protocol) | {"gossip_graph": given.gossip_graph}
         if given.gossip_graph and given.gossip_graph not in _RELAY_GRAPHS:
             filled["gossip_graph"] = _file(given.gossip_graph) or given.gossip_graph
-    elif isinstance(given, GraphSettings) and given.graph:
+    elif isinstance(given, GradientSettings) and given.graph in GRAPHS:
+        filled = {}
+    elif isinstance(given, GraphSettings | GradientSettings) and given.graph:
         filled = {"graph": _file(given.graph) or given.graph}
     elif given.name == "hierarchical" and isinstance(protocol, protocols.Hierarchical):
         filled = {"num_relays": protocol.relays_for(settings.num_leaves)}
@@ -75,21 +81,27 @@ def gossip_strategy(settings: Settings, **more: Any) -> Gossip:
         keywords["relay_actors"] = 0  # even if an earlier job of the sweep started Ray
     if isinstance(given, TGLSettings):
         if given.gossip_graph and given.gossip_graph not in _RELAY_GRAPHS:
-            own["gossip_graph"] = _graph("gossip_graph", given.gossip_graph, settings.seed)
+            own["gossip_graph"] = _graph(
+                "gossip_graph", given.gossip_graph, settings.seed, _RELAY_GRAPHS
+            )
         return TGL(**own | keywords)
     if isinstance(given, GraphSettings):
         return Gossip(_graph("graph", given.graph or "", settings.seed), **keywords)
+    if isinstance(given, GradientSettings):
+        named = given.graph in GRAPHS
+        graph = given.graph if named else _graph("graph", given.graph, settings.seed, GRAPHS)
+        return gradient_strategy(settings, given, graph, **keywords)
     if isinstance(given, OwnSettings):
         return Gossip(_own("protocol", given.name, given.arguments), **keywords)
     return Gossip(_BUILT_IN[given.name](**own), **keywords)
 
 
-def _graph(setting: str, source: str, seed: int) -> Protocol:
+def _graph(setting: str, source: str, seed: int, known: Collection[str] = ()) -> Protocol:
     """The graph in an edge list, or the one that a function or a protocol's class makes."""
     if path := _file(source):
         return read_edge_list(path)
     if not is_import_path(source):
-        names = f"{', '.join(_RELAY_GRAPHS)}, or " if setting == "gossip_graph" else ""
+        names = f"{', '.join(known)}, or " if known else ""
         raise SettingError(
             f"{setting}={source or 'null'} names no graph. Give {names}an edge-list file or a "
             "function such as networkx.wheel_graph."

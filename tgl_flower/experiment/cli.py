@@ -16,6 +16,7 @@ from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
 _EXAMPLES = """examples:
   tgl run task=digits protocol=tgl protocol.num_relays=20 num_rounds=30 seed=1 out=runs/first
   tgl run -m protocol=tgl,ell,fedavg seed=1,2,3
+  tgl run --preset simulations/lga_mnist_5.yaml protocol=lga protocol.graph=ring
   tgl run protocol=my_protocols.Star protocol.spokes=3"""
 
 
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, overrides = _parser().parse_known_args(argv)
     stop_like_ctrl_c()
     try:
-        jobs = jobs_from_overrides(overrides, sweep=arguments.multirun)
+        jobs = jobs_from_overrides(overrides, arguments.multirun, arguments.preset)
         # PyTorch loads only now, so that --help and a mistyped key answer at once.
         from tgl_flower.app.engines import Engines
         from tgl_flower.experiment.runner import run_jobs
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tgl-flower {__version__}")
     run = parser.add_subparsers(dest="command", required=True).add_parser(
         "run",
-        usage="tgl run [-m] [key=value ...]",
+        usage="tgl run [-m] [--preset FILE] [key=value ...]",
         help="train, and write a run folder",
         description="Train, and write a run folder. Settings are Hydra overrides.",
         epilog=f"{_settings_help()}\n\n{_EXAMPLES}",
@@ -54,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "-m", "--multirun", action="store_true", help="run every combination of lists, such as 1,2"
     )
+    run.add_argument("--preset", metavar="FILE", help="a YAML file of settings; a list is a sweep")
     return parser
 
 

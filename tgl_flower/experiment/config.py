@@ -26,6 +26,7 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import Settings, Theory
 from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.experiment.presets import read_preset
 from tgl_flower.imports import import_named, is_import_path
 
 MAX_JOBS = 10_000
@@ -51,7 +52,7 @@ for _kind in PROTOCOLS.values():
 # `flwr run` has the same keys, without their group: TOML cannot hold both `task` and `task.lr`.
 RUN_CONFIG_KEYS = {
     key.rpartition(".")[2].replace("_", "-"): key
-    for key in [*_GROUPS, *FIELDS, _ARGUMENTS]
+    for key in [*_GROUPS, *FIELDS, _ARGUMENTS, "preset"]
     if key != "engine"
 }
 
@@ -78,7 +79,7 @@ class Job:
             if not _applies(key, self.overrides):
                 raise _not_its_setting(key, name)
         if kind is not OwnSettings:
-            return _compose(self.overrides)
+            return _compose({**kind.task_defaults, **self.overrides})
         shared = declared("protocol.", kind)
         own = [key for key in self.overrides if key.startswith("protocol.") and key not in shared]
         rest = {key: value for key, value in self.overrides.items() if key not in own}
@@ -91,9 +92,11 @@ class Job:
         return replace(settings, protocol=protocol)
 
 
-def jobs_from_overrides(overrides: Sequence[str], sweep: bool) -> list[Job]:
-    """The jobs of `tgl run [-m] key=value ...`."""
-    return _jobs(_values(overrides, sweep), sweep)
+def jobs_from_overrides(
+    overrides: Sequence[str], sweep: bool, preset: str | None = None
+) -> list[Job]:
+    """The jobs of `tgl run [-m] [--preset FILE] key=value ...`."""
+    return _jobs(_over_preset(_values(overrides, sweep), preset), sweep)
 
 
 def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
@@ -102,7 +105,7 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
     for name, value in run_config.items():
         require_choice("run-config key", name, RUN_CONFIG_KEYS)
         key = RUN_CONFIG_KEYS[name]
-        if value == "":
+        if value == "" or key == "preset":
             continue
         if key == _ARGUMENTS:
             pairs = re.split(r"[\s,]+(?=\w+=)", str(value).strip())
@@ -113,7 +116,27 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
             values[key] = [_quoted(value)]
         else:
             values[key] = [str(value)]
-    return _jobs(values, sweep=any(len(options) > 1 for options in values.values()))
+    return _jobs(_over_preset(values, str(run_config.get("preset", ""))), sweep=False)
+
+
+def _over_preset(given: dict[str, list[str]], preset: str | None) -> dict[str, list[str]]:
+    """A preset's values, and over them those given."""
+    values = {
+        key: list(dict.fromkeys(map(_as_override, options)))
+        for key, options in (read_preset(preset) if preset else {}).items()
+    }
+    # Choosing among a preset's protocols also drops the settings that only the others have.
+    chosen = [{"protocol": name} for name in given.get("protocol", [])]
+    for key in values.keys() & FIELDS.keys() if chosen else ():
+        if not any(_applies(key, protocol) for protocol in chosen):
+            del values[key]
+    return values | given
+
+
+def _as_override(value: Any) -> str:
+    if not isinstance(value, str):
+        return "null" if value is None else str(value)
+    return value if re.fullmatch(r"[A-Za-z][\w.]*", value) else _quoted(value)
 
 
 def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
@@ -192,6 +215,7 @@ def _jobs(values: Mapping[str, list[str]], sweep: bool) -> list[Job]:
     if not 0 < prod(map(len, values.values())) <= MAX_JOBS:
         raise SettingError(f"A sweep needs from 1 to {MAX_JOBS:,} jobs. Change its lists.")
     varied = [key for key, options in values.items() if len(options) > 1]
+    sweep = sweep or bool(varied)
     protocols = [{"protocol": name} for name in values.get("protocol", [_protocol({})])]
     jobs: dict[str, Job] = {}
     for choice in product(*values.values()):

@@ -148,7 +148,7 @@ class RunFolder:
 
 
 def _measures(mixing: Mixing) -> dict[str, Any]:
-    edges = vars(mixing.traffic)
+    edges, dropped = vars(mixing.traffic), mixing.dropped_gradients
     return {
         "edges": mixing.edges,
         "bytes_sent": mixing.bytes_sent,
@@ -157,6 +157,7 @@ def _measures(mixing: Mixing) -> dict[str, Any]:
         "cd_before": mixing.cd_before,
         "cd_after": mixing.cd_after,
         "cd_ratio": mixing.cd_after / mixing.cd_before if mixing.cd_before else None,
+        **({} if dropped is None else {"dropped_gradients": dropped}),
     }
 
 

@@ -22,6 +22,19 @@ class Errand:
     leaf: int
     recipe: Recipe
     targets: list[tuple[int, float]]
+    minibatch: int = (
+        0  # if any, the leaf does not train: it takes a gradient on this one of its own
+    )
+
+    @property
+    def owner(self) -> int:
+        """The agent whose model a gradient is taken of."""
+        return self.targets[0][0]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether that is the leaf itself. If not, it is a cross-gradient."""
+        return self.owner == self.leaf
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """The relay host: one plain class, which runs in process or as a Ray actor."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from threading import Lock
 from typing import Any
+
+import numpy as np
 
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
@@ -11,8 +14,19 @@ from tgl_flower.relays.push import Inbox, Push, Rule
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
 from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Memory, Vector, to_numpy
+from tgl_flower.updates.algorithm import Algorithm
 
 _FETCH_BYTES = 32_000_000
+
+
+@dataclass(frozen=True)
+class Move:
+    """An agent's step: the model to store at `key` is `start` + its velocity / `weight`."""
+
+    key: Key
+    own: Recipe  # the agent's model before any mixing
+    start: Recipe
+    weight: float
 
 
 class RelayHost:
@@ -33,6 +47,8 @@ class RelayHost:
         self._inbox: Inbox | None = None
         self._inbox_lock = Lock()
         self._trained = Moments()
+        self._gradients: dict[int, dict[int, Vector]] = {}  # by relay and leaf, until `descend`
+        self._velocities: dict[int, Vector] = {}
 
     def store(self, key: Key, model: Vector) -> None:
         """Keep a model that was made elsewhere."""
@@ -64,7 +80,7 @@ class RelayHost:
             # A rule works in NumPy, wherever the host keeps its models.
             here = model if self._rule is None else self._memory.load(model)
             self._stored[Key(inbox.version, relay)] = here
-        self._trained = inbox.moments
+        self._trained, self._gradients = inbox.moments, inbox.gradients
         return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves
 
     def gossip(self, recipes: Mapping[Key, Recipe], needed: set[Key]) -> None:
@@ -85,6 +101,32 @@ class RelayHost:
             for total, weight in receivers[source]:
                 total.add(model, weight)
         self._stored.update({key: total.mean() for key, total in sums.items()})
+
+    @np.errstate(over="ignore", invalid="ignore")  # infinity says it: the models diverged
+    def descend(self, moves: Sequence[Move], algorithm: Algorithm, lr: float, measured: int) -> int:
+        """Step agents with the gradients pushed. Return how many cross-gradients were usable.
+
+        An agent whose own gradient is missing or not finite only mixes, and keeps its velocity.
+        """
+        recipes = {recipe for move in moves for recipe in (move.own, move.start)}
+        stored, usable = dict(self._gather(recipes)), 0
+        models = {recipe: blend(recipe, stored) for recipe in recipes}
+        for move in moves:
+            agent, change = move.key.relay, 0.0
+            pushed = sorted(self._gradients.pop(agent, {}).items())
+            finite = {leaf: gradient for leaf, gradient in pushed if np.isfinite(gradient).all()}
+            own = finite.pop(agent, None)
+            usable += len(finite)
+            if own is not None:
+                last = self._velocities.get(agent)
+                velocity: Vector = algorithm.velocity(last, own, [*finite.values()], lr)
+                change = velocity if move.weight == 1 else velocity / move.weight
+                if algorithm.momentum:
+                    self._velocities[agent] = velocity
+            self._stored[move.key] = models[move.start] + change
+            if measured:
+                self._trained.merge(Moments(1, models[move.own] + change, measured=measured))
+        return usable
 
     def retain(self, keys: set[Key]) -> None:
         """Drop the models that no leaf refers to any more."""

@@ -55,5 +55,7 @@ class Network(ABC):
         pushes = {}
         for host, its_sums in sums.items():
             moments = outbox.moments if host == min(sums) else Moments()
-            pushes[host] = (Push(version, sender, outbox.leaves, its_sums, moments, early),)
+            gradients = {r: its for r, its in outbox.gradients.items() if self.host_of(r) == host}
+            push = Push(version, sender, outbox.leaves, its_sums, moments, early, gradients)
+            pushes[host] = (push,)
         self.call("receive", pushes)

@@ -1,7 +1,7 @@
 """The push stage, from both ends: a sender's outbox and a relay host's inbox."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tgl_flower.relays.moments import Moments
@@ -22,6 +22,7 @@ class Push:
     sums: Sequence[tuple[int, WeightedSum]]  # (relay, sum)
     moments: Moments  # of the sender's trained models; an observation, outside the exchange
     early: bool = False  # for relays that hear no other leaf, ahead of the sender's own push
+    gradients: Mapping[int, Mapping[int, Vector]] = field(default_factory=dict)  # by relay and leaf
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Outbox:
     leaves: list[int] = field(default_factory=list)
     moments: Moments = field(default_factory=Moments)
     sums: dict[int, list[WeightedSum]] = field(default_factory=lambda: defaultdict(list))
+    gradients: dict[int, dict[int, Vector]] = field(default_factory=dict)  # by relay and leaf
 
     def add(
         self, leaf: int, model: Vector, weight: float, targets: Iterable[tuple[int, float]]
@@ -45,6 +47,12 @@ class Outbox:
             if self.alone or not self.sums[relay]:
                 self.sums[relay].append(WeightedSum())
             self.sums[relay][-1].add(model, weight * share)
+
+    def add_gradient(self, leaf: int, owner: int, gradient: Vector, model: Vector) -> None:
+        """Add a leaf's gradient of `owner`'s model. If that is its own, add the model as well."""
+        self.gradients.setdefault(owner, {})[leaf] = gradient
+        if leaf == owner:
+            self.add(leaf, model, 1.0, [(leaf, 1.0)])
 
     def take_sums(self) -> "Outbox":
         """Move the leaves added so far into a new outbox. The moments stay."""
@@ -65,6 +73,7 @@ class Inbox:
         self.version = version
         self.leaves: set[int] = set()
         self.moments = Moments()
+        self.gradients: dict[int, dict[int, Vector]] = defaultdict(dict)
         self._memory = memory
         self._rule = rule
         self._expected = deque(sorted(senders))
@@ -101,6 +110,8 @@ class Inbox:
     def _add(self, push: Push) -> None:
         self.leaves.update(push.leaves)
         self.moments.merge(push.moments.moved(self._memory.load))
+        for relay, gradients in push.gradients.items():
+            self.gradients[relay].update(gradients)
         for relay, part in push.sums:
             if self._rule is None:
                 self._sums[relay].add(self._memory.load(part.total), part.weight, part.scale)

@@ -1,6 +1,6 @@
 """`Gossip`: any protocol as a Flower strategy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from logging import getLogger
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -49,6 +49,8 @@ class Gossip(FedAvg):
         **fedavg_keywords: Any other keyword of `FedAvg`.
     """
 
+    session_class = Session
+
     def __init__(
         self,
         protocol: "Protocol | nx.Graph",
@@ -80,10 +82,15 @@ class Gossip(FedAvg):
         self._session: Session | None = None
         self._open_round: tuple[RoundPlan, Grid] | None = None
         self._last_round = 0
+        self._timeout: float | None = None
 
     def protocol_for(self, num_leaves: int) -> Protocol:
         """The protocol of a round with this many leaves."""
         return self.protocol
+
+    def require_fit(self, num_leaves: int) -> None:
+        """Refuse, before any work, a protocol that cannot run with this many leaves."""
+        self._plan(num_leaves, 1)
 
     def start(
         self,
@@ -96,7 +103,7 @@ class Gossip(FedAvg):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
         """Run the rounds, as `FedAvg.start` does, and end the relays."""
-        session = self.open(grid, initial_arrays)
+        session, self._timeout = self.open(grid, initial_arrays), timeout
         if is_simulation(grid):
             # The user's own aggregation code may want to see the arrays in the replies.
             stock = getattr(self.aggregate_train, "__func__", None) is Gossip.aggregate_train
@@ -117,13 +124,15 @@ class Gossip(FedAvg):
         layout = Layout.of(arrays)
         wait_for_engine(grid)
         cohorts = self._cohorts or {node: [leaf] for leaf, node in enumerate(self._nodes(grid))}
-        self._plan(sum(map(len, cohorts.values())), 1)  # refuses bad budgets before any work
+        self.require_fit(sum(map(len, cohorts.values())))
         own_keys = self.arrayrecord_key, self.configrecord_key
         keys = (
             NUMPY_CLIENT_KEYS if self._numpy_client else dict.fromkeys(NUMPY_CLIENT_KEYS, own_keys)
         )
         conventions = Conventions(layout, keys, self._weight_key, self._cohorts is not None)
-        self._session = Session(arrays, cohorts, conventions, self._hosting, self._relay_strategy)
+        self._session = self.session_class(
+            arrays, cohorts, conventions, self._hosting, self._relay_strategy
+        )
         self._open_round, self._last_round = None, 0
         return self._session
 
@@ -168,7 +177,7 @@ class Gossip(FedAvg):
         plan = self._plan(len(session.exchange.leaves), server_round)
         self._open_round = plan, grid
         config["server-round"] = server_round
-        return session.begin_round(plan, config)
+        return self._begin_round(plan, config, grid)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -182,22 +191,7 @@ class Gossip(FedAvg):
                 )
             return None, None
         (plan, grid), self._open_round = self._open_round, None
-        pushes, heard = self._session.end_pushes(replies, grid)
-        for node, problem in pushes.problems.items():
-            log.warning("Round %d leaves out %s: %s", server_round, self._name(node), problem)
-        if not heard and pushes.problems:
-            node, problem = next(iter(pushes.problems.items()))
-            hint = " For a NumPyClient, pass numpy_client=True." if "fitins." in problem else ""
-            raise RunError(
-                f"No leaf gave a usable model in round {server_round}.{hint} "
-                f"The first, {self._name(node)}: {problem}"
-            )
-        arrays, measures = self._session.mix(plan)
-        metrics = self._aggregate(self.train_metrics_aggr_fn, pushes.contents)
-        metrics.update(measures)
-        metrics["tgl-leaves-trained"] = len(heard)
-        metrics["tgl-leaves-left-out"] = len(pushes.problems)
-        return arrays, metrics
+        return self._end_round(plan, replies, grid)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -238,6 +232,36 @@ class Gossip(FedAvg):
     def initialize_parameters(self, *_: Any, **__: Any) -> NoReturn:
         """The first call that the older API's server makes."""
         refuse_server_fn("ServerAppComponents")
+
+    def _begin_round(self, plan: RoundPlan, config: ConfigRecord, grid: Grid) -> list[Message]:
+        return cast(Session, self._session).begin_round(plan, config)
+
+    def _end_round(
+        self, plan: RoundPlan, replies: Iterable[Message], grid: Grid
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        session = cast(Session, self._session)
+        pushes, heard = session.end_pushes(replies, grid)
+        metrics = self._train_metrics(pushes.contents, heard, pushes.problems)
+        arrays, measures = session.mix(plan)
+        metrics.update(measures)
+        return arrays, metrics
+
+    def _train_metrics(
+        self, contents: list[RecordDict], heard: set[int], problems: Mapping[int, str]
+    ) -> MetricRecord:
+        """The leaves' metrics. Those left out are logged, and the run stops if that is all."""
+        for node, problem in problems.items():
+            log.warning("Round %d leaves out %s: %s", self._last_round, self._name(node), problem)
+        if not heard and problems:
+            node, problem = next(iter(problems.items()))
+            hint = " For a NumPyClient, pass numpy_client=True." if "fitins." in problem else ""
+            raise RunError(
+                f"No leaf gave a usable model in round {self._last_round}.{hint} "
+                f"The first, {self._name(node)}: {problem}"
+            )
+        metrics = self._aggregate(self.train_metrics_aggr_fn, contents)
+        metrics.update({"tgl-leaves-trained": len(heard), "tgl-leaves-left-out": len(problems)})
+        return metrics
 
     def _session_at(self, server_round: int, arrays: ArrayRecord, grid: Grid) -> Session:
         """The running session, with the nodes that are there now."""

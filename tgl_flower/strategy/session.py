@@ -1,6 +1,6 @@
 """One run of a gossip strategy: its relays, its leaves, and the messages between them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
@@ -8,8 +8,8 @@ from flwr.serverapp.strategy import FedAvg
 from numpy.random import Generator
 
 from tgl_flower.errors import RunError
-from tgl_flower.protocols.plan import RoundPlan
-from tgl_flower.relays.exchange import Errand, Exchange
+from tgl_flower.protocols.plan import RoundPlan, Traffic
+from tgl_flower.relays.exchange import Errand, Exchange, Mixed
 from tgl_flower.relays.push import Outbox
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
 from tgl_flower.relays.vectors import Vector
@@ -30,6 +30,8 @@ class Session:
     its messages, and this class pulls and pushes for it. The first replies tell which it is.
     """
 
+    exchange_class = Exchange
+
     def __init__(
         self,
         arrays: ArrayRecord,
@@ -45,7 +47,7 @@ class Session:
         self._alone = rule is not None
         self._network, self._address = hosting.start(rule)
         num_leaves = sum(map(len, cohorts.values()))
-        self.exchange = Exchange(self._network, self.layout.pack(arrays), num_leaves)
+        self.exchange = self.exchange_class(self._network, self.layout.pack(arrays), num_leaves)
         # The message types that need no model in them. None until the first replies are in.
         self._direct = set(conventions.record_keys) if conventions.built_in else None
         self.collector: Collector | None = None  # while a push stage is open
@@ -147,12 +149,14 @@ class Session:
 
     def mix(self, plan: RoundPlan) -> tuple[ArrayRecord, MetricRecord]:
         """Gossip and pull. Return the mean model, and the round's measures."""
-        mixed = self.exchange.mix(plan)
-        measures = MetricRecord(
-            {"tgl-edges": plan.edges, "tgl-bytes-sent": plan.edges * self.layout.num_bytes}
-        )
+        return self.measured(self.exchange.mix(plan), plan.traffic)
+
+    def measured(self, mixed: Mixed, traffic: Traffic) -> tuple[ArrayRecord, MetricRecord]:
+        """End a round. Return the mean model, and the round's measures."""
+        sent = traffic.push + traffic.gossip + traffic.pull
+        measures = MetricRecord({"tgl-edges": sent, "tgl-bytes-sent": sent * self.layout.num_bytes})
         if self._conventions.built_in:
-            measures.update({f"tgl-{name}": edges for name, edges in vars(plan.traffic).items()})
+            measures.update({f"tgl-{name}": edges for name, edges in vars(traffic).items()})
             measures.update({"tgl-cd-before": mixed.cd_before, "tgl-cd-after": mixed.cd_after})
         arrays = self.layout.unpack(mixed.mean)
         self._mean = _contents(arrays)
@@ -170,9 +174,12 @@ class Session:
             self._read = self._network.stop(keys_of(self.exchange.leaves) if keep_models else ())
 
     def _records(self, recipes: set[Recipe]) -> dict[Recipe, ArrayRecord]:
+        return {recipe: self.layout.unpack(model) for recipe, model in self._blended(recipes)}
+
+    def _blended(self, recipes: set[Recipe]) -> Iterator[tuple[Recipe, Vector]]:
         keys = keys_of(recipes)
         stored = {key: self._read(key) for key in keys} if self._read else self._network.fetch(keys)
-        return {recipe: self.layout.unpack(blend(recipe, stored)) for recipe in recipes}
+        return ((recipe, blend(recipe, stored)) for recipe in recipes)
 
 
 def _contents(arrays: ArrayRecord) -> list[bytes]:

@@ -1,0 +1,151 @@
+"""`GradientGossip`: an algorithm that steps with gradients over a graph, as a Flower strategy."""
+
+from collections.abc import Callable, Collection, Iterable
+from logging import getLogger
+from math import inf
+from typing import TYPE_CHECKING, Any, cast
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+
+from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.protocols.plan import Protocol, RoundPlan
+from tgl_flower.randomness import Purpose, stream
+from tgl_flower.strategy.gossip import Gossip
+from tgl_flower.strategy.gradient_replies import GradientReader
+from tgl_flower.strategy.gradient_session import GradientSession, Heard
+from tgl_flower.strategy.session import Session
+from tgl_flower.updates.algorithm import Algorithm, Step, traffic_of
+from tgl_flower.updates.graphs import GRAPHS, graph_of, require_connected
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+log = getLogger("flwr")
+
+# Keywords of `Gossip` that these algorithms cannot honour: the value they need, and why.
+_FIXED = {
+    "weighted_by_key": (None, "the graph alone weighs the models"),
+    "relay_strategy": (None, "the algorithm is the relays' rule"),
+    "relay_num_gpus": (0, "their relays work in NumPy"),
+    "fraction_train": (1, "the algorithm says which agents step"),
+}
+
+
+class GradientGossip(Gossip):
+    """Runs an algorithm of `tgl_flower.updates` on Flower nodes, with an agent for each leaf.
+
+    A ClientApp's train handler replies with an ArrayRecord "gradients", or with a trained model,
+    whose change stands for the gradient. See docs/lga.md.
+
+    Args:
+        algorithm: Such as `CDMSGD()` or `SGP()`.
+        graph: A name such as "ring", a NetworkX graph, or a flat protocol.
+        lr: The learning rate, or a function from the round's number to it.
+        lr_decay: A factor on it after each epoch.
+        rounds_per_epoch: How long an epoch is. Only the nodes know their data, so it must be told.
+        client_lr: What a trained model's change is divided by. By default lr / (1 - momentum), so
+            that at full momentum an agent moves as far as its own training would take it.
+        buffers: The names of arrays that are averaged, but never projected or given momentum.
+            Integer arrays and BatchNorm's statistics are known without it.
+        ask: Sends the messages of a round's later steps, in place of the grid.
+        **keywords: Any other keyword of `Gossip` or of `FedAvg`.
+    """
+
+    session_class = GradientSession
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        graph: "str | Protocol | nx.Graph" = "ring",
+        *,
+        lr: float | Callable[[int], float] = 0.01,
+        lr_decay: float = 1.0,
+        rounds_per_epoch: int = 1,
+        client_lr: float | None = None,
+        buffers: Collection[str] = (),
+        ask: Callable[[list[Message]], Iterable[Message]] | None = None,
+        **keywords: Any,
+    ) -> None:
+        for name, (needed, reason) in _FIXED.items():
+            if keywords.get(name, needed) != needed:
+                raise SettingError(
+                    f"{name}={keywords[name]} does not apply to LGA and its baselines: {reason}. "
+                    "Leave it out."
+                )
+        for name, rate in (("lr", lr), ("client_lr", client_lr)):
+            if rate is not None and not callable(rate) and not 0 < rate < inf:
+                raise SettingError(f"{name}={rate} is out of range. Give a positive number.")
+        if not 0 < lr_decay <= 1:
+            raise SettingError(f"lr_decay={lr_decay} is out of range. Give a number in (0, 1].")
+        require_count("rounds_per_epoch", rounds_per_epoch)
+        if isinstance(graph, str):
+            require_choice("graph", graph, GRAPHS)
+        super().__init__(GRAPHS[graph] if isinstance(graph, str) else graph, **keywords)
+        self.algorithm = algorithm
+        self._lr, self._lr_decay, self._rounds_per_epoch = lr, lr_decay, rounds_per_epoch
+        self._client_lr, self._buffers, self._ask = client_lr, buffers, ask
+
+    def lr_in(self, server_round: int) -> float:
+        """The learning rate of a round, counted from 1."""
+        lr = self._lr(server_round) if callable(self._lr) else self._lr
+        return lr * self._lr_decay ** ((server_round - 1) // self._rounds_per_epoch)
+
+    def steps_in(self, plan: RoundPlan, server_round: int) -> list[Step]:
+        """The algorithm's steps on a round's graph."""
+        rng = stream(self.seed, Purpose.INTERACTIONS, server_round)
+        return self.algorithm.steps(graph_of(plan), server_round, rng)
+
+    def require_fit(self, num_leaves: int) -> None:
+        """Refuse a graph that is in parts, or directed where the algorithm needs symmetry."""
+        self.steps_in(self._plan(num_leaves, 1), 1)
+        require_connected(self.protocol, num_leaves, self.seed)
+
+    def open(self, grid: Grid, arrays: ArrayRecord) -> Session:
+        """Begin a run, as `Gossip` does."""
+        session = super().open(grid, arrays)
+        client_lr = self._client_lr or self.lr_in(1) / (1 - self.algorithm.momentum)
+        try:
+            self._reader = GradientReader(session.layout, self._buffers, client_lr)
+        except SettingError:
+            self.close(keep_models=False)
+            raise
+        return session
+
+    def summary(self) -> None:
+        """Log the algorithm, and then what `Gossip` logs."""
+        log.info("\t├──> Algorithm: %s, lr %g", self.algorithm, self.lr_in(1))
+        super().summary()
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Address a sample of the agents, each with its own model."""
+        return _deliverable(super().configure_evaluate(server_round, arrays, config, grid), grid)
+
+    def _begin_round(self, plan: RoundPlan, config: ConfigRecord, grid: Grid) -> list[Message]:
+        self._steps, self._config = self.steps_in(plan, self._last_round), config
+        session = cast(GradientSession, self._session)
+        return _deliverable(session.begin_step(self._steps[0], config), grid)
+
+    def _end_round(
+        self, plan: RoundPlan, replies: Iterable[Message], grid: Grid
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        session, lr = cast(GradientSession, self._session), self.lr_in(self._last_round)
+        heard, dropped = Heard(), 0
+        for step, following in zip(self._steps, [*self._steps[1:], None], strict=True):
+            session.end_step(replies, self._reader, heard)
+            dropped += session.exchange.descend(step, self.algorithm, lr, last=following is None)
+            if following is not None:  # only SwarmSGD has more than one step in a round
+                messages = _deliverable(session.begin_step(following, self._config), grid)
+                ask = self._ask or (lambda its: grid.send_and_receive(its, timeout=self._timeout))
+                replies = ask(messages)
+        metrics = self._train_metrics(heard.contents, heard.leaves, heard.problems)
+        arrays, measures = session.measured(session.exchange.observed(), traffic_of(self._steps))
+        metrics.update({**measures, "tgl-dropped-gradients": dropped})
+        return arrays, metrics
+
+
+def _deliverable(messages: Iterable[Message], grid: Grid) -> list[Message]:
+    nodes = set(grid.get_node_ids())
+    return [message for message in messages if message.metadata.dst_node_id in nodes]

@@ -1,0 +1,64 @@
+"""Reading a gradient from a user's ClientApp: one that it gives, or the change that it trained."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from flwr.app import ArrayRecord, RecordDict
+from numpy.typing import NDArray
+
+from tgl_flower.errors import SettingError
+from tgl_flower.relays.vectors import Vector
+from tgl_flower.strategy.layout import Layout
+from tgl_flower.strategy.replies import model_of
+
+_STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
+
+
+@dataclass(frozen=True)
+class GradientReader:
+    """Takes replies apart into a gradient, which is zero for buffers, and the buffers' values."""
+
+    layout: Layout
+    buffers: Collection[str]  # beyond integer arrays, and statistics that have their usual names
+    client_lr: float  # the learning rate that a trained model is taken to have stepped with
+
+    def __post_init__(self) -> None:
+        names = [name for name, _, _ in self.layout.arrays]
+        if unknown := sorted(set(self.buffers) - set(names)):
+            raise SettingError(
+                f"buffers names {unknown[0]!r}, which is not one of the initial arrays. Give a "
+                f"list of their names, such as {names[-3:]}."
+            )
+
+    def read(self, content: RecordDict, sent: Vector, own: bool) -> tuple[Vector, Vector]:
+        """The gradient at `sent`, and after an `own` pass, that model with its new buffers."""
+        records = content.array_records
+        if "gradients" not in records:
+            trained, _ = model_of(content, self.layout, weight_key=None)
+            gradient = np.where(self._is_buffer, 0, (sent - trained) / self.client_lr)
+            return gradient, np.where(self._is_buffer, trained, sent) if own else None
+        gradient = np.where(
+            self._is_buffer, 0, self._over(np.zeros_like(sent), records["gradients"])
+        )
+        if own and "buffers" in records:
+            return gradient, self._over(sent, records["buffers"])
+        return gradient, sent if own else None
+
+    def _over(self, base: Vector, given: ArrayRecord) -> Vector:
+        """`base`, with the arrays that are given in their places."""
+        record = self.layout.unpack(base)
+        if not set(given) <= set(record):
+            return self.layout.pack(given)  # numbered arrays, or else an error that names them
+        record.update(given)
+        return self.layout.pack(record)
+
+    @cached_property
+    def _is_buffer(self) -> NDArray[np.bool_]:
+        flags = [
+            name in self.buffers or name.endswith(_STATISTICS) or np.dtype(dtype).kind != "f"
+            for name, _, dtype in self.layout.arrays
+        ]
+        return np.repeat(flags, [prod(shape) for _, shape, _ in self.layout.arrays])
