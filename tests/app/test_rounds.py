@@ -10,7 +10,13 @@ from tests import naive
 from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.nodes import Nodes
-from tgl_flower.app.protocol_settings import PROTOCOLS, ELLSettings, ProtocolSettings, TGLSettings
+from tgl_flower.app.protocol_settings import (
+    PROTOCOLS,
+    ELLSettings,
+    GradientSettings,
+    ProtocolSettings,
+    TGLSettings,
+)
 from tgl_flower.app.server import prepare, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
@@ -233,7 +239,8 @@ def normalised(num_classes):
 
 
 def test_one_seed_gives_every_protocol_the_same_shards_start_and_batches():
-    names = [name for name in PROTOCOLS if name != "graph"]
+    averaging = [name for name, kind in PROTOCOLS.items() if not issubclass(kind, GradientSettings)]
+    names = [name for name in averaging if name != "graph"]
     chosen = (Settings(protocol=PROTOCOLS[n](), num_rounds=1, train_all=True) for n in names)
     firsts = [rounds(settings)[0] for settings in chosen]
     for done in firsts:

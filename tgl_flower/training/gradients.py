@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.hardware import in_groups, run_jobs
 from tgl_flower.training.path import Group
 from tgl_flower.training.sgd import LocalSGD
+
+_BEYOND_CACHE = 8
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,19 @@ def rounds_per_epoch(sgd: LocalSGD) -> int:
 
 def gradients(sgd: LocalSGD, passes: Sequence[Pass]) -> Iterator[Passed]:
     """Each pass's result, in order. Those of one leaf should be next to each other."""
-    groups = in_groups(len(passes), sgd.path.models_at_once(sgd.training.batch_size))
-    jobs = [passes[group.start : group.stop] for group in groups]
+    jobs = _jobs(sgd, passes)
     for done in run_jobs(lambda job: _run(sgd, job), jobs, sgd.path.device, sgd.path.concurrent):
         yield from done
+
+
+def _jobs(sgd: LocalSGD, passes: Sequence[Pass]) -> list[Sequence[Pass]]:
+    batch, runs = sgd.training.batch_size, [passes]
+    most = sgd.path.models_at_once(batch)
+    by_leaf: list[Sequence[Pass]] = [list(its) for _, its in groupby(passes, lambda p: p.leaf)]
+    if most * len(by_leaf) < len(passes) and sgd.path.device.type == "cpu":
+        # Models that share their inputs fill more vector lanes, which is worth leaving the cache.
+        runs, most = by_leaf, sgd.path.models_at_once(-(-batch // _BEYOND_CACHE))
+    return [run[part.start : part.stop] for run in runs for part in in_groups(len(run), most)]
 
 
 @lru_cache(maxsize=256)

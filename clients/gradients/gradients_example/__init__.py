@@ -1,0 +1,1 @@
+"""A PyTorch ClientApp that replies with gradients, under LGA."""

@@ -1,0 +1,126 @@
+"""Presets, and LGA and its baselines through both front doors."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests.conftest import ROOT
+from tests.experiment.test_front_doors import FLWR, TGL, watched
+from tgl_flower.app.strategies import with_budgets
+from tgl_flower.experiment.cli import main
+from tgl_flower.experiment.config import jobs_from_overrides, jobs_from_run_config
+
+METHODS = "lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"
+PRESET = f"""
+protocol: [{", ".join(METHODS)}]
+protocol.graph: bipartite
+protocol.margin: 0.5
+task.partition: classes
+task.clip_norm: null
+num_leaves: 5
+num_rounds: 100
+"""
+
+
+@pytest.fixture
+def preset(tmp_path):
+    (tmp_path / "five.yaml").write_text(PRESET)
+    return str(tmp_path / "five.yaml")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("simulations/*.yaml")), ids=lambda p: p.name)
+def test_every_job_of_a_preset_composes(path):
+    for job in jobs_from_overrides([], False, str(path)):
+        with_budgets(job.settings())
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "lr"), [("mnist", "lenet", 1e-3), ("cifar10", "vgg11", 0.01)]
+)
+@pytest.mark.parametrize(("agents", "batch"), [(5, 64), (10, 256)])
+def test_the_lga_presets_are_the_papers_settings(task, model, lr, agents, batch):
+    jobs = jobs_from_overrides([], False, str(ROOT / f"simulations/lga_{task}_{agents}.yaml"))
+    varied = [tuple(job.overrides[key] for key in job.varied) for job in jobs]
+    assert varied == [*product(["iid", "classes"], ["complete", "ring", "bipartite"], METHODS)]
+    settings = jobs[0].settings()
+    assert (settings.task.name, settings.task.model, settings.task.lr) == (task, model, lr)
+    assert (settings.num_leaves, settings.task.batch_size) == (agents, batch)
+    assert (settings.task.momentum, settings.task.lr_decay) == (0.9, 0.98)
+
+
+def test_overrides_beat_a_preset_at_both_front_doors(preset):
+    [by_hydra] = jobs_from_overrides(["protocol=sgp", "num_rounds=3", "engine=ray"], False, preset)
+    [by_flower] = jobs_from_run_config({"preset": preset, "protocol": "sgp", "num-rounds": 3})
+    settings = by_hydra.settings()
+    assert settings == by_flower.settings()
+    assert (settings.num_rounds, settings.num_leaves, settings.protocol.graph) == (
+        3,
+        5,
+        "bipartite",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "Cannot read the preset"),
+        ("seed: [1", "Cannot read the preset"),
+        ("task:\n  lr: 0.1", "is nested at task"),
+        ("- seed", "is nested at its top level"),
+        ("num_leafs: 3", "Did you mean num_leaves?"),
+        ("seed: []", "A sweep needs from 1"),
+    ],
+)
+def test_a_bad_preset_gets_one_message(text, words, tmp_path, capsys):
+    if text:
+        (tmp_path / "bad.yaml").write_text(text)
+    assert main(["run", "--preset", str(tmp_path / "bad.yaml")]) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert words in message
+
+
+def results(sweep):
+    folders = {name: sweep / f"protocol={name}" for name in METHODS}
+    return {
+        name: (
+            [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()],
+            load_file(folder / "model.safetensors"),
+        )
+        for name, folder in folders.items()
+    }
+
+
+def in_process(preset, out):
+    assert main(["run", "--preset", preset, "num_rounds=4", f"out={out}"]) == 0
+    return results(out)
+
+
+def test_the_run_folder_counts_cross_gradients(preset, tmp_path):
+    runs = {name: lines for name, (lines, _) in in_process(preset, tmp_path / "out").items()}
+    edges = {name: [line["edges"] for line in lines] for name, lines in runs.items()}
+    assert edges == dict.fromkeys(METHODS, [12] * 4) | {"lga": [24] * 4, "swarm_sgd": [4, 6, 4, 6]}
+    last = runs["lga"][-1]
+    assert (last["bytes_sent"], last["dropped_gradients"]) == (24 * 4810 * 4, 0)
+    assert last["edges_at"] == {"push": 0, "gossip": 24, "pull": 0, "busiest": 12}
+
+
+@pytest.mark.ray
+def test_all_five_give_one_result_in_process_on_ray_and_under_flwr_run(preset, tmp_path):
+    expected = in_process(preset, tmp_path / "out")
+    commands = {
+        "ray": [*TGL, "--preset", preset, "num_rounds=4", "engine=ray", "out=out"],
+        "flwr": [*FLWR, ROOT, "--run-config", f'preset="{preset}" num-rounds=4 out="out"'],
+    }
+    for door, command in commands.items():
+        (tmp_path / door).mkdir()
+        code, log = watched(command, tmp_path / door)
+        assert code == 0, log
+        for name, (lines, model) in results(tmp_path / door / "out").items():
+            its_lines, its_model = expected[name]
+            assert all(np.allclose(model[key], its_model[key], atol=1e-6) for key in its_model)
+            for line, its_line in zip(lines, its_lines, strict=True):
+                for key in its_line.keys() - {"seconds"}:
+                    assert line[key] == pytest.approx(its_line[key], rel=1e-4)
