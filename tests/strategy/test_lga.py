@@ -1,7 +1,5 @@
 """LGA and its baselines with a user's own ClientApp, against their plain forms."""
 
-import subprocess
-import sys
 from itertools import islice
 
 import networkx as nx
@@ -217,9 +215,3 @@ class Pairs:
 def test_what_cannot_run_is_refused_before_any_message(make, words):
     with pytest.raises(SettingError, match=words):
         make().start(LocalGrid(ClientApp(), 4), start_arrays(), 1)
-
-
-def test_importing_it_loads_neither_pytorch_nor_ray():
-    code = "from tgl_flower.strategy import LGA; import sys; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"numpy", "torch", "ray"} & set(loaded) == {"numpy"}

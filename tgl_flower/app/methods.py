@@ -33,7 +33,7 @@ class Mixing:
     model_bytes: int
     cd_before: float
     cd_after: float
-    dropped_gradients: int | None = None  # cross-gradients that were not finite, under LGA
+    dropped_gradients: int | None = None  # cross-gradients that were not finite
 
     @property
     def edges(self) -> int:
