@@ -21,6 +21,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.experiment.cli import main as tgl
 from tgl_flower.protocols import draw_plan
 from tgl_flower.updates.graphs import GRAPHS
@@ -127,6 +128,7 @@ def main() -> None:
     runs = [Run(*each, rounds, rate) for each, rounds in lengths for rate in options.rates]
 
     os.environ["OMP_NUM_THREADS"] = "1"  # a run on each core keeps them busier than one on all
+    stop_like_ctrl_c()  # or the workers would outlive this process
     results = {}
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         for run, result in zip(runs, pool.map(carry_out, runs, [options] * len(runs)), strict=True):
