@@ -16,7 +16,8 @@ from tgl_flower.training.models.vision import lenet
 
 LEAVES = 100
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @cache
