@@ -19,7 +19,7 @@ OWN = "task=cifar10 task.batch_size=32 num_rounds=3 task.model="
 WORKLOADS = {
     "mlp digits": ("task=digits num_rounds=100", ""),
     "mlp mnist": ("task=mnist task.model=mlp num_rounds=100", ""),
-    "lenet": ("task=mnist eval_every=5 num_rounds=20", "--evaluation"),
+    "lenet": ("task=mnist num_rounds=20", "--evaluation"),
     "lenet 1000": ("task=mnist num_leaves=1000 num_rounds=5", "--doors local"),
     "lenet ell": ("task=mnist protocol=ell", "--doors local"),
     "lenet fedavg": ("task=mnist protocol=fedavg", "--doors local"),
@@ -27,8 +27,8 @@ WORKLOADS = {
     "femnist bf16": (f"{FEMNIST} {BUDGETS} precision=bf16", "--doors local"),
     "femnist ell": (f"{FEMNIST} protocol=ell", "--doors local"),
     "femnist fedavg": (f"{FEMNIST} protocol=fedavg", "--doors local"),
-    "resnet20": ("task=cifar10 num_rounds=3", "--doors local"),
-    "transformer": ("task=ag_news num_rounds=3", "--doors local --trim"),
+    "resnet20": ("task=cifar10 num_rounds=2", "--doors local"),
+    "transformer": ("task=ag_news num_rounds=2", "--doors local --trim"),
     "untuned squeezenet": (f"{OWN}torchvision.models.squeezenet1_1", "--doors local"),
     "untuned mobilenet": (f"{OWN}torchvision.models.mobilenet_v3_small", "--doors local"),
     "untuned gru": (

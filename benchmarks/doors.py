@@ -1,13 +1,16 @@
 """Running an experiment as a user would, and reading its times."""
 
 import json
-import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
+from math import nan
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+
+import psutil
 
 from tgl_flower.experiment.config import RUN_CONFIG_KEYS
 
@@ -24,19 +27,30 @@ class Timed:
     peak_bytes: int  # of the command's own process, so it is all there is only for `local`
 
 
-def run_through(door: str, overrides: list[str]) -> Timed:
-    """Time `tgl run` with that engine, or `flwr run`."""
-    with TemporaryDirectory() as out, Path(out, "log").open("w+") as log:
-        command = _command(door, [*overrides, f"out={out}"])
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
-        if status:
-            raise subprocess.SubprocessError(Path(log.name).read_text())
-        lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
+def run_through(door: str, overrides: list[str], rounds: int) -> Timed:
+    """Time `tgl run` with that engine, or `flwr run`, and interrupt it after `rounds`.
+
+    Left to finish, it would evaluate every leaf, which can take far longer than the rounds.
+    """
+    with TemporaryDirectory() as out, Path(out, "log").open("w") as log:
+        command = _command(door, [*overrides, "num_rounds=1000000", f"out={out}"])
+        process, metrics = psutil.Popen(command, stdout=log, stderr=log), Path(out, "metrics.jsonl")
+        peak = 0
+        try:
+            while not metrics.exists() or metrics.read_text().count("\n") < rounds:
+                if process.poll() is not None:
+                    raise subprocess.SubprocessError(Path(log.name).read_text())
+                peak = max(peak, process.memory_info().rss)
+                time.sleep(0.1)
+        finally:
+            process.terminate()
+            process.wait()
+        lines = [json.loads(line) for line in metrics.read_text().splitlines()[1:rounds]]
     plain, evaluated = (
-        median(line["seconds"] for line in lines[1:] if ("mean_model" in line) == wanted)
+        median([line["seconds"] for line in lines if ("mean_model" in line) == wanted] or [nan])
         for wanted in (False, True)
     )
-    return Timed(plain, evaluated, usage.ru_maxrss * 1024)
+    return Timed(plain, evaluated, peak)
 
 
 def _command(door: str, overrides: list[str]) -> list[str]:

@@ -69,10 +69,10 @@ def main() -> None:
     parser.add_argument("--trim", action="store_true", help="also time a baseline that trims texts")
     parser.add_argument("--evaluation", action="store_true", help="also time scoring every leaf")
     arguments, given = parser.parse_known_args()
-    overrides = [*DEFAULTS, *given]
+    overrides = [*DEFAULTS, *given, *(["eval_every=5"] if arguments.evaluation else [])]
     settings = settings_of(overrides)
-    # Ours goes first: a child's peak memory would start from that of a parent grown large.
-    timings = {door: run_through(door, overrides) for door in arguments.doors.split(",")}
+    doors = arguments.doors.split(",")
+    timings = {door: run_through(door, overrides, settings.num_rounds) for door in doors}
 
     plain, test = baseline_of(settings)
     with exact_float32():

@@ -33,8 +33,8 @@ def main() -> None:
     data = parser.parse_args().data
     data = str(Path(data).resolve()) if Path(data).exists() else data
     stock = min(stock_round(data, cores) for cores in (1, 2))
-    overrides = ["task=mnist", f"task.data={data}", "num_rounds=30", "eval_every=1000"]
-    ours = run_through("flwr", overrides).round
+    overrides = ["task=mnist", f"task.data={data}", "eval_every=1000"]
+    ours = run_through("flwr", overrides, rounds=30).round
     print(f"LeNet through flwr run\n  stock   {stock:9.4f} s a round")
     print(f"  flwr    {ours:9.4f} s a round, {stock / ours:.1f}x stock", flush=True)
 
