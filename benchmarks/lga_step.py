@@ -4,16 +4,14 @@ python -m benchmarks.lga_step [key=value ...]
 
 The default is LeNet on MNIST: 10 agents of one class each, the complete graph, and batches of 256.
 The loop has the same data, minibatches and start, and all the cores. Its data is standardised
-beforehand, and it measures nothing. The two take their steps in turn, so that both meet the same
-load on the machine.
+beforehand, and it measures nothing. It is timed twice: as it is, and once more after our run, when
+it shares this package's setting of the allocator.
 """
 
-import logging
 import sys
 import time
 from collections.abc import Iterator
-from copy import deepcopy
-from itertools import count
+from itertools import count, islice
 from statistics import median
 from unittest.mock import patch
 
@@ -22,12 +20,12 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
+from benchmarks.rounds import baseline_of, settings_of
 from tgl_flower.app.engines import Engines
 from tgl_flower.app.server import prepare, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload
-from tgl_flower.experiment.config import jobs_from_overrides
 from tgl_flower.protocols import draw_plan
 from tgl_flower.training.gradients import minibatch
 from tgl_flower.updates.projection import project
@@ -39,12 +37,11 @@ DEFAULTS = [
 ]
 
 
-def plain_steps(settings: Settings, workload: Workload) -> Iterator[tuple[float, Tensor]]:
+def plain_steps(settings: Settings) -> Iterator[tuple[float, Tensor]]:
     """Each step's seconds, and the agents' parameters after it."""
-    sgd, task, agents = workload.sgd, settings.task, settings.num_leaves
-    device = sgd.path.device
+    plain, task, agents = baseline_of(settings)[0], settings.task, settings.num_leaves
+    sgd, device, module = plain.sgd, plain.device, plain.module.train()
     inputs, labels = sgd.examples.take(torch.arange(len(sgd.examples), device=device))
-    module = deepcopy(workload.state.model).to(device).train()
     parameters = list(module.parameters())
     current = nn.utils.parameters_to_vector(parameters).detach()
     nn.utils.vector_to_parameters(current, parameters)  # they become views of `current`
@@ -83,10 +80,10 @@ def plain_projection(own: Tensor, cross: Tensor) -> Tensor:
 
 def main() -> None:
     overrides = [*DEFAULTS, *sys.argv[1:]]
-    logging.getLogger("flwr").setLevel(logging.WARNING)
-    settings = prepare(jobs_from_overrides(overrides, sweep=False)[0].settings())
-    workload = Workload.build(Workload.describe(settings))
-    ours, plain, projecting = [], [], [0.0]
+    settings = settings_of(overrides)
+    steps = settings.num_rounds - 1  # the last round would also evaluate
+    plain = list(islice(plain_steps(settings), steps))
+    settings, ours, projecting = prepare(settings), [], [0.0]
 
     def timed(*arguments):
         began = time.perf_counter()
@@ -99,23 +96,24 @@ def main() -> None:
         Engines() as engines,
         training(engines.grid_for(settings), settings) as rounds,
     ):
-        steps = plain_steps(settings, workload)
-        for _ in range(settings.num_rounds - 1):  # the last round would also evaluate
-            done, (seconds, models) = next(rounds), next(steps)
+        for done in islice(rounds, steps):
             ours.append(done.seconds)
-            plain.append(seconds)
             projecting.append(0.0)
+    again = list(islice(plain_steps(settings), steps))
 
-    size, expected = workload.state.num_parameters, models.mean(dim=0).cpu().numpy()
+    workload = Workload.build(Workload.describe(settings))
+    size, expected = workload.state.num_parameters, plain[-1][1].mean(dim=0).cpu().numpy()
     model = np.concatenate([array.ravel() for array in done.mean_model.to_numpy_ndarrays()])
     moved = np.linalg.norm(expected - workload.state.vector()[:size])
-    step, loop = median(ours[WARM_UP:]), median(plain[WARM_UP:])
+    step = median(ours[WARM_UP:])
     print(" ".join(overrides))
-    print(f"plain loop   {loop:.3f} s a step, the median of {len(plain) - WARM_UP}")
-    print(f"ours         {step:.3f} s a step: {loop / step:.2f}x (the target is at least 2x)")
+    print(f"ours         {step:.3f} s a step, the median of {steps - WARM_UP}")
+    for name, timings in (("plain loop", plain), ("same heap", again)):
+        loop = median(seconds for seconds, _ in timings[WARM_UP:])
+        print(f"{name:12} {loop:.3f} s a step: {loop / step:.2f}x")
     if settings.engine == "local":  # relay actors project in processes of their own
         share = median(projecting[WARM_UP:-1]) / step
-        print(f"projection   {share:.1%} of our step (the target is under 10%)")
+        print(f"projection   {share:.1%} of our step")
     gap = np.linalg.norm(model[:size] - expected) / moved
     print(f"mean models  differ by {gap:.0e} of the distance that they have moved")
 

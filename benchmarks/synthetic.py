@@ -66,12 +66,16 @@ def trainer(name: str, device: torch.device, bf16: bool) -> LocalSGD:
 def our_rounds(sgd: LocalSGD) -> Iterator[float]:
     """Each round's seconds. Like a real run, it also measures the consensus distance."""
     state, leaves = sgd.path.state, len(sgd.shards)
-    exchange = Exchange(LocalNetwork(), state.vector(), leaves)
+    exchange = Exchange(
+        LocalNetwork(device="cuda" if sgd.path.device.type == "cuda" else None),
+        state.vector(),
+        leaves,
+    )
     exchange.observation = Observation(state.num_parameters)
     for number in count(1):
         began, plan = time.perf_counter(), draw_plan(PROTOCOL, leaves, number, 0)
         errands = {errand.leaf: errand for errand in exchange.open(plan, [range(leaves)])[0]}
-        stored = exchange.network.pull(keys_of(exchange.leaves))
+        stored = exchange.network.borrow(keys_of(exchange.leaves))
         starts = {leaf: blend(errand.recipe, stored) for leaf, errand in errands.items()}
         outbox = Outbox(measured=state.num_parameters)
         for done in sgd.train(list(errands), starts.__getitem__, number):

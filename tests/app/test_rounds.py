@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from flwr.app import ArrayRecord, ConfigRecord
 from flwr.clientapp import ClientApp
 from torch import nn
@@ -24,6 +25,7 @@ from tgl_flower.app.tasks import Task
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError
 from tgl_flower.protocols import EpidemicLocal, Tiered, draw_plan
+from tgl_flower.relays.host import LocalNetwork
 from tgl_flower.strategy import Gossip
 
 
@@ -246,3 +248,23 @@ def test_one_seed_gives_every_protocol_the_same_shards_start_and_batches():
     for done in firsts:
         assert done.train_loss == pytest.approx(firsts[0].train_loss, rel=1e-6)
         assert done.mixing.cd_before == pytest.approx(firsts[0].mixing.cd_before, rel=1e-5)
+
+
+@pytest.mark.parametrize("relays", [None, "cpu"])
+@pytest.mark.parametrize("protocol", [tgl(4, 5, 1, 2), ELLSettings(degree=2), ProtocolSettings()])
+def test_models_may_stay_tensors_as_on_a_gpu(protocol, relays, monkeypatch):
+    monkeypatch.setattr("tgl_flower.training.sgd._as_vectors", list)
+    monkeypatch.setattr(
+        "tgl_flower.strategy.hosting.LocalNetwork", lambda **_: LocalNetwork(2, relays)
+    )
+    settings = Settings(protocol=protocol, num_leaves=20, num_rounds=3)
+    assert_same_rounds(settings, 2, lambda number: Planned(protocol_of(settings), settings, number))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("protocol", [tgl(4, 5, 1, 2), ELLSettings(degree=2), ProtocolSettings()])
+def test_a_run_on_a_gpu_equals_one_on_the_cpu(protocol):
+    runs = (
+        Settings(protocol=protocol, num_leaves=20, num_rounds=3, device=d) for d in ("cpu", "cuda")
+    )
+    assert np.allclose(*(naive.flat_record(rounds(run)[-1].mean_model) for run in runs), atol=1e-5)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests import naive
+from tgl_flower.relays.vectors import to_numpy
 from tgl_flower.training.choice import choose_path
 from tgl_flower.training.evaluation import Judge
 from tgl_flower.training.examples import Examples
@@ -94,9 +95,9 @@ def assert_trains_as_alone(sgd, count, tolerance=5e-3, **more):
         batches, training = naive.batches(sgd, leaf.leaf, 4), more.get("training", sgd.training)
         model, loss = naive.train_leaf(module, start, batches, training, *more.get("loss", []))
         size = sgd.path.state.num_parameters
-        gap = np.linalg.norm((leaf.model - model)[:size])
+        gap = np.linalg.norm((to_numpy(leaf.model) - model)[:size])
         assert gap < tolerance * np.linalg.norm((model - start)[:size])
-        assert np.allclose(leaf.model[size:], model[size:], atol=1e-4)
+        assert np.allclose(to_numpy(leaf.model)[size:], model[size:], atol=1e-4)
         assert leaf.loss == pytest.approx(loss, rel=1e-4)
 
 
@@ -119,6 +120,28 @@ def test_a_model_trains_and_scores_as_it_does_alone(case, device):
         alone = np.array([naive.scores(path.state.model, m, sgd.examples) for m in models])
         assert scores[:, 0] == pytest.approx(alone[:, 0], rel=1e-4)
         assert scores[:, 1] == pytest.approx(alone[:, 1], abs=1.5 / 300)
+
+
+@pytest.mark.parametrize("case", ["oblong", "leaf_cnn", "batch_norm", "transformer", "momentum"])
+def test_no_step_reads_a_value_back_from_the_device(case):
+    """The meta device has no values, so reading one fails where a GPU would make the host wait."""
+    name, problem, options, _ = CASES[case]
+    sgd, meta, stacked = (
+        trainer(name, problem, options | {"local_steps": 2}),
+        torch.device("meta"),
+        [],
+    )
+    path = Stack(sgd.path.state, meta, sgd.path.activations, floats=1 << 30)
+
+    def loss(outputs, labels):
+        stacked.append(len(outputs))
+        return sgd.loss(outputs, labels)
+
+    there = replace(sgd, path=path, examples=sgd.examples.to(meta), loss=loss)
+    with pytest.raises(NotImplementedError, match="meta tensor") as raised:
+        list(there.train(range(5), lambda _: sgd.path.state.vector(), 1))
+    assert stacked == [5, 5]
+    assert "losses.tolist()" in str(raised.traceback[-1].statement)
 
 
 def test_a_hook_on_a_parameter_is_kept():
@@ -237,4 +260,5 @@ def test_a_diverged_leaf_does_not_touch_the_leaves_beside_it(name, device):
     models[1, : sgd.path.state.num_parameters] = np.nan
     first, broken, last = sgd.train(range(3), models.__getitem__, 1)
     assert np.isnan(broken.loss)
-    assert np.allclose([first.model, last.model], [clean[0].model, clean[2].model], atol=1e-6)
+    for leaf in (first, last):
+        assert np.allclose(to_numpy(leaf.model), to_numpy(clean[leaf.leaf].model), atol=1e-6)

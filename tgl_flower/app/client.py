@@ -20,7 +20,7 @@ from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Outbox
 from tgl_flower.relays.recipes import Recipe, blend, keys_of
 from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.vectors import Vector, to_numpy
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.strategy.ticket import Ticket
 from tgl_flower.training.gradients import Pass, gradients
@@ -111,10 +111,10 @@ def _train_for_server(message: Message, context: Context) -> Message:
         moments.merge(Moments(1, model, measured=workload.state.num_parameters))
     metrics.update({"weight": total.weight, "squares": moments.squares})
     reply = _reply(message, metrics)
-    reply.content["arrays"] = layout.unpack(total.mean() if cohort else start)
+    reply.content["arrays"] = layout.unpack(to_numpy(total.mean()) if cohort else start)
     if len(cohort) > 1 and message.content["config"]["weighted"]:
         # The consensus distance needs the plain mean, which is then not the one in `arrays`.
-        reply.content["observed"] = ConfigRecord({"mean": moments.mean.tobytes()})
+        reply.content["observed"] = ConfigRecord({"mean": to_numpy(moments.mean).tobytes()})
     return reply
 
 
@@ -154,9 +154,9 @@ def _pull(ticket: Ticket, recipes: Sequence[Recipe]) -> tuple[Network, Callable[
     if len(keys) == sum(map(len, recipes)) and len(keys) * ticket.layout.num_bytes > _HELD_BYTES:
         # No stored model is needed twice, so each is fetched only when its turn comes.
         return network, lambda place: blend(
-            recipes[place], network.fetch(keys_of([recipes[place]]))
+            recipes[place], network.borrow(keys_of([recipes[place]]))
         )
-    stored = network.pull(keys)
+    stored = network.borrow(keys)
     return network, lambda place: blend(recipes[place], stored)
 
 

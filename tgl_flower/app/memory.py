@@ -4,9 +4,10 @@ import torch
 
 from tgl_flower.app.protocol_settings import GradientSettings, LGASettings, RelaySettings
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload
 from tgl_flower.data.memory import require_memory
-from tgl_flower.protocols import RoundPlan
+from tgl_flower.protocols import RoundPlan, draw_plan
 
 _OBSERVING = 8  # models: the start, the mean in its forms, and the moments
 _IN_TRAINING = 4  # copies of a group: loaded, its gradients, and two waiting to be summed
@@ -33,3 +34,13 @@ def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> Non
         f"{training / 1e9:,.1f} GB for training,",
         f"Lower {nodes if relays > training else 'batch_size'}, or use a smaller model.",
     )
+
+
+def relays_fit_on_gpu(settings: Settings, workload: Workload) -> bool:
+    """Whether relays in this process may share the leaves' GPU, so that no model leaves it."""
+    if settings.engine != "local" or settings.device != "cuda":
+        return False
+    relays = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed).push.shape[0]
+    # By its whole memory, not what is free, so that one seed gives one result.
+    half = torch.cuda.get_device_properties(0).total_memory / 2
+    return bool((2 * relays + _OBSERVING) * 4 * workload.state.size < half)

@@ -10,6 +10,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
+from tgl_flower.app.memory import relays_fit_on_gpu
 from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.protocol_settings import GradientSettings, RelaySettings
 from tgl_flower.app.scoring import Columns, Evaluation, joined
@@ -72,7 +73,8 @@ def start_method(
             settings, nodes, arrays, measured, rounds_per_epoch=epoch, ask=nodes.ask
         )
     if isinstance(settings.protocol, RelaySettings):
-        return _Decentralised(settings, nodes, arrays, measured)
+        on_gpu = {"relay_num_gpus": 1.0} if relays_fit_on_gpu(settings, workload) else {}
+        return _Decentralised(settings, nodes, arrays, measured, **on_gpu)
     return _Federated(settings.num_leaves, nodes, Layout.of(arrays), measured)
 
 

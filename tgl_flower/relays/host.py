@@ -58,6 +58,10 @@ class RelayHost:
         """Hand out stored models."""
         return {key: to_numpy(self._stored[key]) for key in keys}
 
+    def lend(self, key: Key) -> Vector:
+        """A stored model, where it lies."""
+        return self._stored[key]
+
     def open(self, version: int, senders: Iterable[int]) -> None:
         """Start taking one round's pushes."""
         with self._inbox_lock:
@@ -180,6 +184,12 @@ class LocalNetwork(Network):
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         return [getattr(self._hosts[host], method)(*args) for host, args in arguments.items()]
+
+    def borrow(self, keys: set[Key]) -> dict[Key, Vector]:
+        return {key: self._hosts[self.host_of(key.relay)].lend(key) for key in keys}
+
+    def packed(self, vector: Vector) -> Vector:
+        return vector
 
     def stop(self, keep: Iterable[Key]) -> Callable[[Key], Vector]:
         kept = self.fetch(keep)

@@ -8,7 +8,7 @@ from typing import Any
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.push import Outbox, Push
 from tgl_flower.relays.recipes import Key
-from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.vectors import Vector, to_numpy
 
 
 class Network(ABC):
@@ -45,16 +45,26 @@ class Network(ABC):
         """`fetch`, for a node's leaves."""
         return self.fetch(keys)
 
+    def borrow(self, keys: set[Key]) -> dict[Key, Vector]:
+        """`pull`, for leaves that also take tensors: from this process's GPU, they stay on it."""
+        return self.pull(keys)
+
+    def packed(self, vector: Vector) -> Vector:
+        """A vector in a form that can reach the hosts."""
+        return to_numpy(vector)
+
     def deliver(
         self, version: int, sender: int, relays: Iterable[int], outbox: Outbox, early: bool = False
     ) -> None:
         """Push an outbox. Every host of `relays` hears, even of nothing, so that none waits."""
         sums: dict[int, list[Any]] = {self.host_of(relay): [] for relay in relays}
         for relay, parts in outbox.sums.items():
-            sums[self.host_of(relay)] += [(relay, part) for part in parts]
+            for part in parts:
+                part.total = self.packed(part.total)
+                sums[self.host_of(relay)].append((relay, part))
         pushes = {}
         for host, its_sums in sums.items():
-            moments = outbox.moments if host == min(sums) else Moments()
+            moments = outbox.moments.moved(self.packed) if host == min(sums) else Moments()
             gradients = {r: its for r, its in outbox.gradients.items() if self.host_of(r) == host}
             push = Push(version, sender, outbox.leaves, its_sums, moments, early, gradients)
             pushes[host] = (push,)

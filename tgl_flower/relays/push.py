@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Memory, Vector
+from tgl_flower.relays.vectors import Memory, Vector, to_numpy
 
 # What a relay makes of the models that it hears and their weights, in place of their mean.
 Rule = Callable[[Sequence[Vector], Sequence[float]], Vector]
@@ -104,7 +104,10 @@ class Inbox:
         heard = {}
         for relay, parts in self._apart.items():
             weights = [part.weight for part in parts]
-            heard[relay] = self._rule([part.mean() for part in parts], weights), sum(weights)
+            heard[relay] = (
+                self._rule([to_numpy(part.mean()) for part in parts], weights),
+                sum(weights),
+            )
         return heard
 
     def _add(self, push: Push) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tgl_flower.errors import SettingError
 
-# A 1-D NumPy array, or a PyTorch tensor inside a relay host that has a GPU. A vector that has
+# A 1-D NumPy array, or a PyTorch tensor in a process that has it on a GPU. A vector that has
 # been handed on is never written to again, so it can be shared instead of copied.
 Vector = Any
 
@@ -47,9 +47,13 @@ class Memory:
                     "Set relay_num_gpus=0."
                 )
 
-    def load(self, array: Vector) -> Vector:
-        """A NumPy array, brought here."""
-        return array if self._device is None else self._tensor(array, device=self._device)
+    def load(self, vector: Vector) -> Vector:
+        """A vector, brought here."""
+        if self._device is None:
+            return to_numpy(vector)
+        if isinstance(vector, np.ndarray):
+            return self._tensor(vector, device=self._device)
+        return vector.to(self._device)
 
 
 def to_numpy(vector: Vector) -> Vector:

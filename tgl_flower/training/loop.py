@@ -33,9 +33,8 @@ class Loop(Path):
             self._per_thread.module = self._copy()
         if not self.concurrent:
             seed_globals(int(rngs()[0].integers(2**63)) if rngs else 0)
-        [model] = models
         self._per_thread.module.train(rngs is not None)
-        values = self.state.split(torch.tensor(model[None], device=self.device))
+        values = self.state.split(self.as_rows(models))
         return _One(self._per_thread.module, values, self.bf16)
 
     def _copy(self) -> nn.Module:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.vectors import Memory, Vector
 from tgl_flower.training.state import State
 
 # Makes each leaf's generator for dropout. Few models need one, and making it takes time.
@@ -15,7 +16,7 @@ Streams = Callable[[], Sequence[Generator]]
 
 # The floats of state and activations to have in hand at once: on a CPU about what stays in the
 # cache, on a GPU enough to fill the chip.
-FLOATS = {"cpu": 1 << 22, "cuda": 1 << 30}
+FLOATS = {"cpu": 1 << 22, "cuda": 1 << 29}
 
 
 class Group(ABC):
@@ -72,6 +73,14 @@ class Path(ABC):
         return (
             max(FLOATS[self.device.type] // num_models, 4 * self.state.size) // self.activations + 1
         )
+
+    def as_rows(self, models: Sequence[Vector]) -> Tensor:
+        """The models as a new matrix on the device. One that repeats goes there only once."""
+        if self.device.type == "cpu" and isinstance(models[0], np.ndarray):
+            return torch.from_numpy(np.stack(models))
+        memory, distinct = Memory(str(self.device)), {id(model): model for model in models}
+        here = {key: memory.load(model) for key, model in distinct.items()}
+        return torch.stack([here[id(model)] for model in models])
 
     @abstractmethod
     def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> Group:

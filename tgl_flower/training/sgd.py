@@ -87,7 +87,7 @@ class LocalSGD:
             losses += loss.detach()
         flat = group.unload()
         losses = torch.where(flat.sum(dim=1).isfinite(), losses / self._size[0], torch.nan)
-        return list(map(Trained, leaves, flat.cpu().numpy(), losses.tolist()))
+        return list(map(Trained, leaves, _as_vectors(flat), losses.tolist()))
 
     def _steps(
         self, leaves: Sequence[int], round_number: int
@@ -105,6 +105,11 @@ class LocalSGD:
         for step, its_rows in enumerate(torch.from_numpy(rows).to(self.path.device)):
             inputs, labels = self.examples.take(its_rows, None if crops is None else crops[step])
             yield inputs, labels, None if lengths is None else lengths[step]
+
+
+def _as_vectors(flat: Tensor) -> Sequence[Vector]:
+    """On a GPU the models stay, to be summed there."""
+    return list(flat.numpy() if flat.is_cpu else flat)
 
 
 def _outputs(group: Group, inputs: Tensor, lengths: NDArray[np.int64] | None) -> Tensor:

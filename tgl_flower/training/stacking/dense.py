@@ -103,5 +103,5 @@ def _as_one_table(weight: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _low(x: Tensor) -> Tensor:
-    kind = x.device.type
+    kind = "cuda" if x.is_cuda else "cpu"
     return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x

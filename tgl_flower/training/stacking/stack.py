@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from copy import deepcopy
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -33,7 +32,7 @@ class Stack(Path):
     def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> "Loaded":
         if not hasattr(self._per_thread, "module"):
             self._per_thread.module, self._per_thread.places = self._hollow_copy()
-        flat = torch.from_numpy(np.stack(models)).to(self.device)
+        flat = self.as_rows(models)
         module, places = self._per_thread.module, self._per_thread.places
         if module.training != (rngs is not None):
             module.train(rngs is not None)
