@@ -5,7 +5,7 @@ vector lanes that one small model cannot, and between these layers no value move
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -35,29 +35,34 @@ class SideBySide(Stacked):
         return torch.Size([batch, channels // self.leaves, *rest])
 
 
-class _Rectified(SideBySide):
-    """A ReLU that waits. Max-pooling can go first, which leaves it a quarter of the values."""
+class _Waiting(SideBySide):
+    """A rising function of each value, such as a ReLU, that is applied only when it is needed.
 
-    def __init__(self, before: SideBySide) -> None:
-        self.before = before
+    Max-pooling can go first, which leaves the function a quarter of the values.
+    """
+
+    def __init__(self, before: SideBySide, function: Callable[[Tensor], Tensor]) -> None:
+        self.before, self.function = before, function
         self.leaves, self.masks = before.leaves, before.masks
 
     @cached_property
     def channels(self) -> Tensor:  # type: ignore[override]
-        return self.before.channels.relu()
+        return self.function(self.before.channels)
 
 
 def relu(x: Stacked, inplace: bool = False) -> Stacked:
     """`functional.relu`."""
     if not isinstance(x, SideBySide):
         return x.like(functional.relu(x.tensor, inplace))
-    return SideBySide(x.channels.relu_(), x) if inplace else _Rectified(x)
+    return SideBySide(x.channels.relu_(), x) if inplace else _Waiting(x, torch.relu)
 
 
 def max_pool2d(x: Stacked, *args: Any, **kwargs: Any) -> Any:
     """`functional.max_pool2d`."""
-    if isinstance(x, _Rectified) and x.before.ndim == 4:
-        return relu(per_channel(functional.max_pool2d, x.before, *args, **kwargs))
+    # Once its values exist, they may have been changed in place.
+    if isinstance(x, _Waiting) and "channels" not in vars(x):
+        pooled = max_pool2d(x.before, *args, **kwargs)
+        return pooled if pooled is NotImplemented else SideBySide(x.function(pooled.channels), x)
     return per_channel(functional.max_pool2d, x, *args, **kwargs)
 
 
@@ -79,7 +84,12 @@ def conv2d(
     else:
         images, groups = channels_of(x), groups * x.leaves
     geometry = stride, padding, dilation, groups
-    return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
+    if bias is None or kernels.shape[1] > 1 or not images.is_cpu:
+        return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
+    # With one channel coming in, the bias and its gradient cost about as much as the products.
+    outputs = functional.conv2d(images, kernels, None, *geometry)
+    biases = per_leaf(x, bias).to(outputs.dtype)[:, None, None]
+    return _Waiting(SideBySide(outputs, x), partial(torch.add, other=biases))
 
 
 def per_channel(function: Callable[..., Any], x: Stacked, *args: Any, **kwargs: Any) -> Any:
