@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-FEMNIST = "task=femnist num_leaves=175 num_rounds=3"
+FEMNIST = "task=femnist num_leaves=175 num_rounds=6"
 BUDGETS = "protocol.num_relays=20 protocol.push_budget=10 protocol.gossip_budget=5"
 OWN = "task=cifar10 task.batch_size=32 num_rounds=3 task.model="
 
@@ -28,7 +28,7 @@ WORKLOADS = {
     "femnist ell": (f"{FEMNIST} protocol=ell", "--doors local"),
     "femnist fedavg": (f"{FEMNIST} protocol=fedavg", "--doors local"),
     "resnet20": ("task=cifar10 num_rounds=2", "--doors local"),
-    "transformer": ("task=ag_news num_rounds=2", "--doors local --trim"),
+    "transformer": ("task=ag_news num_rounds=4", "--doors local --trim"),
     "untuned squeezenet": (f"{OWN}torchvision.models.squeezenet1_1", "--doors local"),
     "untuned mobilenet": (f"{OWN}torchvision.models.mobilenet_v3_small", "--doors local"),
     "untuned gru": (

@@ -152,3 +152,20 @@ def test_consensus_distance_is_accurate_when_models_are_nearly_equal(gap):
             part.merge(Moments(1, model))
         whole.merge(part)
     assert whole.consensus_distance == pytest.approx(consensus_distance(models), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_models_longer_than_a_block_mix_and_measure_as_dense_ones(hosts):
+    models = np.random.default_rng(0).random((6, 150_001), np.float32)
+    exchange, plan = (
+        Exchange(LocalNetwork(hosts), models[0], 6),
+        draw_plan(EpidemicLocal(1), 6, 1, 0),
+    )
+    exchange.observation = Observation(measured=70_000)
+    for sender, errands in exchange.open(plan, [range(6)]).items():
+        push(exchange, sender, errands, models)
+    exchange.close()
+    mixed, expected = exchange.mix(plan), naive.dense(plan) @ models
+    assert np.allclose(models_of(exchange), expected)
+    assert np.allclose(mixed.mean, expected.mean(axis=0), atol=1e-6)
+    assert mixed.cd_after == pytest.approx(naive.consensus_distance(expected[:, :70_000]), rel=1e-5)

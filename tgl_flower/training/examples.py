@@ -35,7 +35,7 @@ class Examples:
     def lengths(self) -> NDArray[np.int64]:
         """Each text's tokens, rounded up so that kernels meet few different shapes."""
         tokens = (self.inputs != PADDING).sum(dim=1).cpu().numpy()
-        return np.asarray(np.minimum(-(-tokens // 4) * 4, self.inputs.shape[1]))
+        return np.asarray(np.minimum(-(-tokens // 8) * 8, self.inputs.shape[1]))
 
     def take(self, rows: Tensor, crops: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The model's inputs and their labels, in the shape of `rows`."""

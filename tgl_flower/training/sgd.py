@@ -18,7 +18,7 @@ from tgl_flower.training.optimisers import stepper
 from tgl_flower.training.path import Group, Path
 from tgl_flower.training.settings import Training
 
-_PART_COST = 150  # of running one more part of a batch of texts, in tokens
+_PART_COST = 300  # of running one more part of a batch of texts, in tokens
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ def _outputs(group: Group, inputs: Tensor, lengths: NDArray[np.int64] | None) ->
 
 def _parts(lengths: NDArray[np.int64]) -> list[int]:
     """How many of these rising lengths go in each part. A cut must save more than it costs."""
-    saved = np.arange(1, len(lengths) + 1) * (lengths[-1] - lengths)
+    sizes = np.arange(1, len(lengths) + 1)
+    # Only round sizes: oneDNN compiles a kernel for each new shape, and keeps a thousand.
+    saved = sizes * (lengths[-1] - lengths) * (sizes % 8 == 0)
     cut = int(saved.argmax()) + 1
     if saved[cut - 1] <= _PART_COST:
         return [len(lengths)]

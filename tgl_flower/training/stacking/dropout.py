@@ -23,18 +23,18 @@ class Masks:
         """`x` after dropout. Each leaf's mask has `shape`, which broadcasts to its values."""
         self.drawn += 1
         dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-        mask = x.new_empty(len(x), *shape)
+        scale = np.float32(_LEVELS / (_LEVELS - dropped) if rate < 1 else 0)
+        mask = torch.empty(len(x), *shape, device=x.device)
         if x.is_cpu:
             # Sixteen raw bits for each value: several times as fast as `bernoulli_`.
-            for row, rng in zip(mask.flatten(1), self._rngs, strict=True):
+            for row, rng in zip(mask.numpy().reshape(len(x), -1), self._rngs, strict=True):
                 bits = rng.bit_generator.random_raw(-(-len(row) // 4)).view(np.uint16)
-                row.copy_(torch.from_numpy((bits[: len(row)] >= dropped).view(np.uint8)))
+                np.multiply((bits[: len(row)] >= dropped).view(np.uint8), scale, out=row)
         else:
-            for row, generator in zip(mask, self._on_gpu, strict=True):
-                row.bernoulli_(1 - dropped / _LEVELS, generator=generator)
-        # Scaling by a Python number keeps the factor in float32 also when the mask is bfloat16.
-        scale = _LEVELS / (_LEVELS - dropped) if rate < 1 else 0.0
-        return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
+            for its_mask, generator in zip(mask, self._on_gpu, strict=True):
+                its_mask.bernoulli_(1 - dropped / _LEVELS, generator=generator)
+            mask *= float(scale)
+        return (x * mask).to(x.dtype)
 
     @cached_property
     def _rngs(self) -> Sequence[np.random.Generator]:
