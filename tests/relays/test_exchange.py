@@ -165,7 +165,7 @@ def test_models_longer_than_a_block_mix_and_measure_as_dense_ones(hosts):
     for sender, errands in exchange.open(plan, [range(6)]).items():
         push(exchange, sender, errands, models)
     exchange.close()
-    mixed, expected = exchange.mix(plan), naive.dense(plan) @ models
+    mixed, expected = exchange.mix(plan), dense(plan) @ models
     assert np.allclose(models_of(exchange), expected)
     assert np.allclose(mixed.mean, expected.mean(axis=0), atol=1e-6)
-    assert mixed.cd_after == pytest.approx(naive.consensus_distance(expected[:, :70_000]), rel=1e-5)
+    assert mixed.cd_after == pytest.approx(consensus_distance(expected[:, :70_000]), rel=1e-5)
