@@ -50,6 +50,12 @@ def main() -> None:
         )
         if arguments.only in name:
             _run("rounds", *options.split(), *settings.split(), *local, *given)
+    if arguments.only in "lga":
+        _run(
+            "lga_step",
+            *([f"task.data={arguments.data / 'mnist'}"] if arguments.data else []),
+            *given,
+        )
     if arguments.only in "stock":
         _run("stock", *(["--data", str(arguments.data / "mnist")] if arguments.data else []))
 

@@ -2,8 +2,8 @@
 
 python -m benchmarks.stock [--data ylecun/mnist]
 
-Both have 100 leaves and the same training. The stock app runs with one and with two cores for each
-worker, and the faster counts.
+Both have 100 leaves with the same local steps, but TGL trains only the 87 or so that it draws.
+The stock app runs with one and with two cores for each worker, and the faster counts.
 """
 
 import argparse

@@ -215,3 +215,15 @@ class Pairs:
 def test_what_cannot_run_is_refused_before_any_message(make, words):
     with pytest.raises(SettingError, match=words):
         make().start(LocalGrid(ClientApp(), 4), start_arrays(), 1)
+
+
+@pytest.mark.parametrize(
+    ("app", "lr", "words"),
+    [
+        (stepping_app, lambda r: r / 100, "Give it as client_lr"),
+        (gradient_app, lambda r: -1, "gave -1"),
+    ],
+)
+def test_a_schedule_that_cannot_be_followed_is_refused(app, lr, words):
+    with pytest.raises(SettingError, match=words):
+        LGA(GRAPH, lr=lr, fraction_evaluate=0).start(LocalGrid(app(), 5), start_arrays(), 1)

@@ -157,6 +157,24 @@ class MeanOfAll(nn.Module):
         return self.words(tokens).mean(dim=1)
 
 
+class Padded(MeanOfAll):
+    """Padding counts in its mean, and its row must not train."""
+
+    def __init__(self, vocabulary_size, num_classes):
+        super().__init__(vocabulary_size, num_classes)
+        self.words.padding_idx = 0
+
+
+class Peeking(Tutorial):
+    """A ReLU's result is first read without a gradient."""
+
+    def forward(self, x):
+        x = functional.relu(self.conv(x))
+        with torch.no_grad():
+            top = x.amax()
+        return self.fc(functional.avg_pool2d(x / top, 2).flatten(1))
+
+
 class Recurrent(nn.Module):
     def __init__(self, vocabulary_size, num_classes):
         super().__init__()

@@ -47,6 +47,9 @@ CASES = {
     "hidden_gradient": (OWN + "HiddenGradient", COLOUR, {}, "loop"),
     "constrained": (OWN + "Constrained", COLOUR, {}, "loop"),
     "smooth_batch_norm": (OWN + "smooth", COLOUR, {}, "many"),
+    "padding_row": (OWN + "Padded", TEXT, {}, "many"),
+    "padding_row_momentum": (OWN + "Padded", TEXT, {"momentum": 0.5}, "many"),
+    "peeking": (OWN + "Peeking", COLOUR, {}, "many"),
     "lstm": (OWN + "Recurrent", TEXT, {}, None),
     "momentum": ("lenet", GREY, {"momentum": 0.9, "weight_decay": 0.1}, "many"),
     "clipping": (OWN + "FrozenAndTied", COLOUR, {"clip_norm": 0.1}, "many"),
@@ -149,6 +152,17 @@ def test_a_hook_on_a_parameter_is_kept():
     [leaf] = sgd.train([1], lambda _: sgd.path.state.vector(), 1)
     moved = (leaf.model != sgd.path.state.vector())[: 5 * 784].reshape(5, 784)
     assert (moved == np.triu(np.ones((5, 784)))).all()
+
+
+def test_bf16_sees_each_step_of_a_large_weight_that_is_also_read():
+    sgd = trainer(OWN + "LargeAndRead", GREY, {"local_steps": 2, "lr": 0.3})
+    loop = Loop(sgd.path.state, sgd.path.device, sgd.path.activations, concurrent=True)
+    sgd.path.bf16 = loop.bf16 = True
+    start = sgd.path.state.vector()
+    [ours], [plain] = (
+        each.train([0], lambda _: start, 1) for each in (sgd, replace(sgd, path=loop))
+    )
+    assert ours.loss == pytest.approx(plain.loss, rel=0.01)
 
 
 def test_bf16_stays_close_to_fp32_on_each_path():

@@ -103,7 +103,5 @@ def _require_converging(settings: Settings, number: int, loss: float, mixing: Mi
         guessing = log(max(2, len(classes)))
         limit, beside = _DIVERGED * guessing, f", where guessing gives {guessing:.3g}"
     if loss > limit or not isfinite(mixing.cd_before + mixing.cd_after):
-        raise RunError(
-            f"Training diverged in round {number}: the loss is {loss:.3g}{beside}. "
-            f"Lower lr from {task.lr:g}."
-        )
+        sign = f"the loss is {loss:.3g}{beside}" if loss > limit else "the models have overflowed"
+        raise RunError(f"Training diverged in round {number}: {sign}. Lower lr from {task.lr:g}.")

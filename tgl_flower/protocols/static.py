@@ -96,7 +96,7 @@ class Bipartite(StaticGraph):
         if side >= num_leaves:
             raise SettingError(
                 f"side={side} puts none of the {num_leaves} leaves on the other side. "
-                f"Keep it below {num_leaves}, or leave it out."
+                f"Make that side smaller than {num_leaves}, or run with more leaves."
             )
         require_edges(2 * side * (num_leaves - side), "Use a smaller side, or fewer leaves.")
         first, second = np.meshgrid(np.arange(side), np.arange(side, num_leaves))

@@ -22,9 +22,8 @@ class Errand:
     leaf: int
     recipe: Recipe
     targets: list[tuple[int, float]]
-    minibatch: int = (
-        0  # if any, the leaf does not train: it takes a gradient on this one of its own
-    )
+    # If not 0, the leaf does not train: it takes a gradient on this one of its minibatches.
+    minibatch: int = 0
 
     @property
     def owner(self) -> int:

@@ -46,6 +46,7 @@ class GradientGossip(Gossip):
         rounds_per_epoch: How long an epoch is. Only the nodes know their data, so it must be told.
         client_lr: What a trained model's change is divided by. By default lr / (1 - momentum), so
             that at full momentum an agent moves as far as its own training would take it.
+            There is no default if `lr` is a function.
         buffers: The names of arrays that are averaged, but never projected or given momentum.
             Integer arrays and BatchNorm's statistics are known without it.
         ask: Sends the messages of a round's later steps, in place of the grid.
@@ -89,6 +90,10 @@ class GradientGossip(Gossip):
     def lr_in(self, server_round: int) -> float:
         """The learning rate of a round, counted from 1."""
         lr = self._lr(server_round) if callable(self._lr) else self._lr
+        if not 0 <= lr < inf:
+            raise SettingError(
+                f"lr gave {lr} for round {server_round}. It must give a number of at least 0."
+            )
         return lr * self._lr_decay ** ((server_round - 1) // self._rounds_per_epoch)
 
     def steps_in(self, plan: RoundPlan, server_round: int) -> list[Step]:
@@ -104,7 +109,8 @@ class GradientGossip(Gossip):
     def open(self, grid: Grid, arrays: ArrayRecord) -> Session:
         """Begin a run, as `Gossip` does."""
         session = super().open(grid, arrays)
-        client_lr = self._client_lr or self.lr_in(1) / (1 - self.algorithm.momentum)
+        matching = None if callable(self._lr) else self._lr / (1 - self.algorithm.momentum)
+        client_lr = self._client_lr or matching
         try:
             self._reader = GradientReader(session.layout, self._buffers, client_lr)
         except SettingError:

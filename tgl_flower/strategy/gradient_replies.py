@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tgl_flower.errors import SettingError
 from tgl_flower.relays.vectors import Vector
-from tgl_flower.strategy.layout import Layout
+from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.replies import model_of
 
 _STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
@@ -23,7 +23,7 @@ class GradientReader:
 
     layout: Layout
     buffers: Collection[str]  # beyond integer arrays, and statistics that have their usual names
-    client_lr: float  # the learning rate that a trained model is taken to have stepped with
+    client_lr: float | None  # the learning rate that a trained model is taken to have stepped with
 
     def __post_init__(self) -> None:
         names = [name for name, _, _ in self.layout.arrays]
@@ -37,6 +37,11 @@ class GradientReader:
         """The gradient at `sent`, and after an `own` pass, that model with its new buffers."""
         records = content.array_records
         if "gradients" not in records:
+            if self.client_lr is None:
+                raise SettingError(
+                    "The ClientApp replies with a trained model, and lr is a function, so the rate "
+                    "that the app itself steps with is unknown. Give it as client_lr."
+                )
             trained, _ = model_of(content, self.layout, weight_key=None)
             gradient = np.where(self._is_buffer, 0, (sent - trained) / self.client_lr)
             return gradient, np.where(self._is_buffer, trained, sent) if own else None
@@ -50,8 +55,10 @@ class GradientReader:
     def _over(self, base: Vector, given: ArrayRecord) -> Vector:
         """`base`, with the arrays that are given in their places."""
         record = self.layout.unpack(base)
-        if not set(given) <= set(record):
-            return self.layout.pack(given)  # numbered arrays, or else an error that names them
+        if unknown := sorted(set(given) - set(record)):
+            if all(name.isdigit() for name in given):
+                return self.layout.pack(given)
+            raise UnusableReply(f"it names {unknown[:5]}, which are not among the model's arrays")
         record.update(given)
         return self.layout.pack(record)
 

@@ -55,17 +55,22 @@ class Trial:
             ours = stack.load(self._models, None).forward(batches[-1].expand_as(batches))
             _require_close("scores", ours[-1], loop.load([start], None).forward(batches[-1:])[0])
         with _WithoutDropout():  # the two paths draw different masks
-            outputs, model = _step(stack.load(self._models, self._streams, dense=False), batches)
-            expected, expected_model = _step(loop.load([start], self._streams), batches[-1:])
-        _require_close("outputs", outputs, expected)
-        before, state = torch.from_numpy(start).to(stack.device), stack.state
-        changes = model.sub_(before), expected_model.sub_(before)
+            expected = _step(loop.load([start], self._streams), batches[-1:])
+            for dense in (False, True):
+                group = stack.load(self._models, self._streams, dense)
+                self._require_same_step(*_step(group, batches), *expected)
+
+    def _require_same_step(
+        self, outputs: Tensor, model: Tensor, expected_outputs: Tensor, expected_model: Tensor
+    ) -> None:
+        _require_close("outputs", outputs, expected_outputs)
+        before, state = torch.from_numpy(self._models[0]).to(model.device), self._stack.state
+        ours, theirs = model - before, expected_model - before
         # A gradient that should be zero, such as that of a bias before BatchNorm, is all rounding.
-        floor = 1e-4 * float(changes[1][: state.num_parameters].norm())
-        for name, *pair in zip(
-            state.tensors, *(c.split(state.sizes) for c in changes), strict=True
-        ):
-            _require_close(name, pair[0], pair[1], floor)
+        floor = 1e-4 * float(theirs[: state.num_parameters].norm())
+        parts = zip(state.tensors, ours.split(state.sizes), theirs.split(state.sizes), strict=True)
+        for name, our_part, their_part in parts:
+            _require_close(name, our_part, their_part, floor)
 
     def draws_masks(self) -> bool:
         """Whether a real step has dropout. Raises if it draws in a way that a stack cannot key."""

@@ -82,6 +82,6 @@ def require_symmetric(graph: csr_array, algorithm: Algorithm) -> None:
         raise SettingError(
             f"{type(algorithm).__name__} needs an undirected graph, and in this one leaf {first} "
             f"gives leaf {second} the weight {graph[first, second]:.3g} but gets "
-            f"{graph[second, first]:.3g} from it. Make every link the same both ways, or use SGP "
-            "(protocol=sgp), which takes directed graphs."
+            f"{graph[second, first]:.3g} from it. Give an undirected graph, such as a "
+            "networkx.Graph, or use SGP (protocol=sgp), which takes directed graphs."
         )

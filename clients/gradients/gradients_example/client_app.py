@@ -43,7 +43,8 @@ def train(message: Message, context: Context) -> Message:
     inputs, labels = minibatch(context, int(message.content["config"]["minibatch"]))
     loss = nn.functional.cross_entropy(model(inputs), labels)
     loss.backward()
-    gradients = ArrayRecord({name: each.grad for name, each in model.named_parameters()})
+    named = model.named_parameters(remove_duplicate=False)  # a tied weight under each of its names
+    gradients = ArrayRecord({name: each.grad for name, each in named if each.grad is not None})
     metrics = MetricRecord({"loss": loss.item()})
     return Message(RecordDict({"gradients": gradients, "metrics": metrics}), reply_to=message)
 

@@ -44,9 +44,19 @@ def embedding(
     sparse: bool = False,
 ) -> Any:
     """`functional.embedding`."""
-    if not isinstance(weight, Weight) or weight.steps is None or max_norm or scale_grad_by_freq:
+    if not isinstance(weight, Stacked):
         return NotImplemented
-    return tokens.like(_Embedding.apply(tokens.tensor, weight.tensor, padding_idx, weight.steps))
+    if max_norm or scale_grad_by_freq:
+        raise NotImplementedError("an embedding with max_norm or scale_grad_by_freq")
+    padding = None if padding_idx is None else padding_idx % len(weight)
+    if isinstance(weight, Weight) and weight.steps is not None:
+        return tokens.like(_Embedding.apply(tokens.tensor, weight.tensor, padding, weight.steps))
+    # vmap would keep the gradient from only the first leaf's padding row.
+    table, rows = _as_one_table(weight.tensor, tokens.tensor)
+    found = table.index_select(0, rows).view(*tokens.tensor.shape, -1)
+    if padding is not None:
+        found = torch.where((tokens.tensor == padding).unsqueeze(-1), found.detach(), found)
+    return tokens.like(found)
 
 
 class _Linear(torch.autograd.Function):
@@ -78,13 +88,7 @@ class _Embedding(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tokens: Tensor, weight: Tensor, padding: Any, steps: Any) -> Tensor:
         table, rows = _as_one_table(weight, tokens)
-        ctx.kept = (
-            table,
-            rows,
-            tokens,
-            None if padding is None else padding % weight.shape[1],
-            steps,
-        )
+        ctx.kept = table, rows, tokens, padding, steps
         return table.index_select(0, rows).view(*tokens.shape, -1).detach()
 
     @staticmethod
@@ -99,7 +103,7 @@ class _Embedding(torch.autograd.Function):
 def _as_one_table(weight: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """Every leaf's embeddings as the rows of one table, and the tokens' rows in it."""
     first_rows = torch.arange(len(weight), device=weight.device)[:, None] * weight.shape[1]
-    return weight.view(-1, weight.shape[2]), (tokens.flatten(1) + first_rows).flatten()
+    return weight.flatten(0, 1), (tokens.flatten(1) + first_rows).flatten()
 
 
 def _low(x: Tensor) -> Tensor:

@@ -42,12 +42,17 @@ class _Waiting(SideBySide):
     """
 
     def __init__(self, before: SideBySide, function: Callable[[Tensor], Tensor]) -> None:
-        self.before, self.function = before, function
+        self.before, self._function, self._with_grad = before, function, torch.is_grad_enabled()
         self.leaves, self.masks = before.leaves, before.masks
 
     @cached_property
     def channels(self) -> Tensor:  # type: ignore[override]
         return self.function(self.before.channels)
+
+    def function(self, channels: Tensor) -> Tensor:
+        """As it would have been applied at once, even if it is first needed under `no_grad`."""
+        with torch.set_grad_enabled(self._with_grad):
+            return self._function(channels)
 
 
 def relu(x: Stacked, inplace: bool = False) -> Stacked:

@@ -33,7 +33,7 @@ class Weight(Stacked):
 
     @property
     def tensor(self) -> Tensor:  # type: ignore[override]
-        self._may_owe = False  # something other than a linear layer reads it
+        self._may_owe, self._cast = False, None  # something other than a linear layer reads it
         self._settle()
         return self.stored
 
