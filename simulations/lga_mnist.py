@@ -90,14 +90,15 @@ def carry_out(run: Run, options: argparse.Namespace) -> dict[str, Any]:
 
 
 def cell(tried: dict[float, dict[str, Any]]) -> str:
-    """The test accuracy at the rate that did best on the validation split."""
+    """The test accuracy of the agents' own models and of their mean, each at its best rate."""
     finished = {rate: run for rate, run in tried.items() if run["status"] == "finished"}
     if not finished:
         return "diverged"
-    rate = max(finished, key=lambda r: finished[r]["scores"]["validation_accuracy"]["mean"])
-    best, edge = finished[rate], "†" if rate in (min(tried), max(tried)) else ""
-    cost = f"{best['rounds']} rounds, {best['bytes_sent'] / 1e6:,.0f} MB"
-    return f"**{best['accuracy']['mean']:.1%}** ({rate:g}{edge}; {cost})"
+    own = max(finished, key=lambda r: finished[r]["scores"]["validation_accuracy"]["mean"])
+    mean = max(finished, key=lambda r: finished[r]["scores"]["mean_model"]["validation_accuracy"])
+    scores = finished[own]["accuracy"]["mean"], finished[mean]["scores"]["mean_model"]["accuracy"]
+    marks = ("†" if rate in (min(tried), max(tried)) else "" for rate in (own, mean))
+    return " / ".join(f"{100 * score:.1f}{mark}" for score, mark in zip(scores, marks, strict=True))
 
 
 def parse() -> argparse.Namespace:
@@ -109,7 +110,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=400, help="of each agent, in the first table")
     parser.add_argument("--sent", type=int, default=800, help="models each, in the second")
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.03, 0.1, 0.3, 1.0])
+    parser.add_argument(
+        "--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=min(8, os.cpu_count() or 1))
     return parser.parse_args()
@@ -148,8 +151,8 @@ def main() -> None:
             )
             print(f"| {row[0]} | {row[1]} | {' | '.join(map(cell, tried))} |")
     print(
-        "\nThe mean test accuracy of the agents' own models, and in brackets the chosen "
-        f"lr / (1 - momentum) out of {options.rates}. † marks an end of that grid."
+        "\nTest accuracy in percent: the mean over the agents' own models / their mean model. "
+        f"† marks a rate at an end of {options.rates}."
     )
 
 
