@@ -11,7 +11,7 @@ import numpy as np
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Inbox, Push, Rule
-from tgl_flower.relays.recipes import Key, Recipe, blend, blend_many, keys_of
+from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
 from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Memory, Vector, to_numpy
 from tgl_flower.updates.algorithm import Algorithm
@@ -96,10 +96,6 @@ class RelayHost:
                 heard = [to_numpy(models[source]) for source, _ in recipe]
                 self.store(key, self._rule(heard, [weight for _, weight in recipe]))
             return
-        if self._peers.num_hosts == 1:
-            self._stored.update(blend_many(recipes, self._stored))
-            return
-        # Peers' models come a few at a time, and each goes into all the sums that need it.
         sums = {key: WeightedSum() for key in recipes}
         receivers = defaultdict(list)
         for key, recipe in recipes.items():

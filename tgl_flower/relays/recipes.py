@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Vector, blocks, empty_like
+from tgl_flower.relays.vectors import Vector
 
 
 class Key(NamedTuple):
@@ -37,15 +37,3 @@ def blend(recipe: Recipe, stored: Mapping[Key, Vector]) -> Vector:
     for key, weight in recipe:
         total.add(stored[key], weight)
     return total.mean()
-
-
-def blend_many(recipes: Mapping[Key, Recipe], stored: Mapping[Key, Vector]) -> dict[Key, Vector]:
-    """`blend` for each, a block of columns at a time, so that memory is read only once."""
-    made = {key: stored[recipe[0][0]] for key, recipe in recipes.items()}
-    sums = {key: recipe for key, recipe in recipes.items() if len(recipe) > 1}
-    made |= {key: empty_like(made[key]) for key in sums}
-    for block in blocks(next(iter(made.values()))) if sums else ():
-        parts = {key: model[block] for key, model in stored.items()}
-        for key, recipe in sums.items():
-            made[key][block] = blend(recipe, parts)
-    return made

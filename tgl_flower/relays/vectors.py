@@ -26,13 +26,6 @@ def squared_norm(vector: Vector) -> float:
         return float(vector @ vector)
 
 
-def empty_like(vector: Vector) -> Vector:
-    """Room for another vector, in the same memory."""
-    return (
-        np.empty_like(vector) if isinstance(vector, np.ndarray) else vector.new_empty(len(vector))
-    )
-
-
 def blocks(vector: Vector) -> list[slice]:
     """On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece."""
     step = _BLOCK if isinstance(vector, np.ndarray) else len(vector)
