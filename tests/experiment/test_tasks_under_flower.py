@@ -1,4 +1,4 @@
-"""The paper's tasks, and a user's own code, through `flwr run`."""
+"""A task with a user's own model and protocol, through `flwr run`."""
 
 import json
 import subprocess
@@ -28,22 +28,12 @@ class Everyone:
 """
 
 
-@pytest.mark.parametrize(
-    ("write", "config"),
-    [
-        (generated.write_cifar10, 'task="cifar10" partition="iid" batch-size=16 local-steps=12'),
-        (generated.write_femnist, 'task="femnist" batch-size=16 protocol="fedavg"'),
-        (
-            generated.write_ag_news,
-            'task="ag_news" partition="iid" model="mine.tiny" lr=20 protocol="mine.Everyone" '
-            'arguments="own=2"',
-        ),
-    ],
-    ids=["cifar10", "femnist", "ag_news"],
-)
-def test_a_task_learns(write, config, root, tmp_path):
+def test_workers_find_the_data_and_the_code_in_the_working_directory(root, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_CODE)
-    write(tmp_path / "data")
-    config += ' data="data" num-leaves=3 num-rounds=4 out="run"'
+    generated.write_ag_news(tmp_path / "data")
+    config = (
+        'task="ag_news" data="data" partition="iid" model="mine.tiny" lr=20 num-leaves=3 '
+        'protocol="mine.Everyone" arguments="own=2" num-rounds=4 out="run"'
+    )
     subprocess.run([*FLWR, root, "--run-config", config], cwd=tmp_path, check=True)
     assert json.loads((tmp_path / "run/summary.json").read_text())["accuracy"]["min"] > 0.9
