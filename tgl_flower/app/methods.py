@@ -39,7 +39,7 @@ class Mixing:
     @property
     def edges(self) -> int:
         """Model-sized messages."""
-        return self.traffic.push + self.traffic.gossip + self.traffic.pull
+        return self.traffic.edges
 
     @property
     def bytes_sent(self) -> int:

@@ -24,6 +24,11 @@ class Traffic:
     pull: int
     busiest: int  # models in plus out at the busiest node, leaf or relay
 
+    @property
+    def edges(self) -> int:
+        """In all three stages."""
+        return self.push + self.gossip + self.pull
+
 
 @dataclass(frozen=True)
 class RoundPlan:
@@ -70,8 +75,7 @@ class RoundPlan:
     @property
     def edges(self) -> int:
         """Model-sized messages in the round."""
-        traffic = self.traffic
-        return traffic.push + traffic.gossip + traffic.pull
+        return self.traffic.edges
 
 
 class Protocol(typing.Protocol):

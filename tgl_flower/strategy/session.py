@@ -153,7 +153,7 @@ class Session:
 
     def measured(self, mixed: Mixed, traffic: Traffic) -> tuple[ArrayRecord, MetricRecord]:
         """End a round. Return the mean model, and the round's measures."""
-        sent = traffic.push + traffic.gossip + traffic.pull
+        sent = traffic.edges
         measures = MetricRecord({"tgl-edges": sent, "tgl-bytes-sent": sent * self.layout.num_bytes})
         if self._conventions.built_in:
             measures.update({f"tgl-{name}": edges for name, edges in vars(traffic).items()})

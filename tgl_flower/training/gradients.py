@@ -13,6 +13,7 @@ from torch import Tensor
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.hardware import in_groups, run_jobs
+from tgl_flower.training.optimisers import clip
 from tgl_flower.training.path import Group
 from tgl_flower.training.sgd import LocalSGD
 
@@ -115,7 +116,7 @@ def _flat_gradients(sgd: LocalSGD, group: Group) -> Tensor:
     for slot, _, gradient in used:
         slot.copy_(gradient.reshape_as(slot))
     if training.clip_norm:
-        flat *= (training.clip_norm / (flat.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
+        clip([flat], len(group), training.clip_norm)
     for slot, parameter, _ in used if training.weight_decay else ():
         slot.add_(parameter.reshape_as(slot), alpha=training.weight_decay)
     return flat

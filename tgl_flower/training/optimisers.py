@@ -24,14 +24,14 @@ def stepper(group: Group, training: Training, lr: float) -> Callable[[], None]:
     def step() -> None:
         if training.clip_norm:
             gradients = [each.grad for each in parameters if each.grad is not None]
-            _clip(gradients, len(group), training.clip_norm)
+            clip(gradients, len(group), training.clip_norm)
         optimiser.step()
         optimiser.zero_grad()
 
     return step
 
 
-def _clip(gradients: Sequence[Tensor], leaves: int, longest: float) -> None:
+def clip(gradients: Sequence[Tensor], leaves: int, longest: float) -> None:
     """`clip_grad_norm_`, for each leaf by itself."""
     norms = torch.stack([each.reshape(leaves, -1).norm(dim=1) for each in gradients]).norm(dim=0)
     factors = (longest / (norms + 1e-6)).clamp(max=1)

@@ -19,9 +19,8 @@ _LARGE_WEIGHT = 1 << 14  # weights from which a step without a gradient saves mo
 
 def linear(x: Stacked, weight: Any, bias: Any = None) -> Any:
     """`functional.linear`."""
-    if weight.ndim != 2 or not isinstance(
-        weight, Stacked
-    ):  # a frozen one serves all in one product
+    # A frozen weight is the same for every leaf, so vmap makes it one product.
+    if weight.ndim != 2 or not isinstance(weight, Stacked):
         return NotImplemented
     rows = _low(x.tensor.reshape(x.leaves, -1, x.shape[-1]))
     biases = None if bias is None else x.beside(bias)
