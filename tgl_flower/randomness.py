@@ -18,6 +18,10 @@ class Purpose(IntEnum):
     DROPOUT = 8
     SHUFFLE = 9
     INTERACTIONS = 10
+    TURNS = 11
+    ROUNDING = 12
+    FAULTS = 13
+    STRAGGLERS = 14
 
 
 def stream(

@@ -40,6 +40,11 @@ class Settings:
     device: str = setting("cpu", "cpu or cuda, for the leaves")
     precision: str = setting("fp32", "fp32, or bf16 for products; weights and sums stay fp32")
     engine: str = setting("local", "local (in this process) or ray")
+    ray_address: str | None = setting(None, "a Ray cluster to attach to; null starts a Ray here")
+    num_workers: int | None = setting(None, "Ray workers that share the leaves; null chooses")
+    leaf_num_gpus: float | None = setting(None, "the GPU fraction of each worker; null chooses")
+    parallel_jobs: int | None = setting(None, "a sweep's jobs at once on Ray; null is all that fit")
+    timeout: float = setting(3600.0, "seconds after which a silent worker counts as hung")
     out: str | None = setting(None, "the run folder; null makes a new one under runs/")
 
     def __post_init__(self) -> None:

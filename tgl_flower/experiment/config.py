@@ -34,6 +34,8 @@ MAX_JOBS = 10_000
 _GROUPS: dict[str, Mapping[str, Any]] = {"task": TASKS, "protocol": PROTOCOLS}
 _RUN_CONFIG_LISTS = {"task", "protocol", "seed"}
 _PATHS = {"task.data", "task.weights", "protocol.graph", "protocol.gossip_graph"}
+# Under `flwr run`, Flower's own federation config says where the nodes run.
+_TGL_RUN_ONLY = {"engine", "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"}
 _OWN = "own"  # Hydra's name for every class of a user's
 # The keys of `flwr run` are fixed, so this one carries all of such a class's: "spokes=3 hub=0".
 _ARGUMENTS = "protocol.arguments"
@@ -53,7 +55,7 @@ for _kind in PROTOCOLS.values():
 RUN_CONFIG_KEYS = {
     key.rpartition(".")[2].replace("_", "-"): key
     for key in [*_GROUPS, *FIELDS, _ARGUMENTS, "preset"]
-    if key != "engine"
+    if key not in _TGL_RUN_ONLY
 }
 
 

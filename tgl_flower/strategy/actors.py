@@ -1,6 +1,5 @@
 """Relay hosts as Ray actors."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Rule
 from tgl_flower.relays.recipes import Key
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.strategy.placement import relay_options
 from tgl_flower.strategy.ray_private import free_now
 
 _START_SECONDS = 120
@@ -49,18 +49,15 @@ class RayNetwork(Network):
 
     def start(self, num_gpus: float, rule: Rule | None) -> None:
         """Create the actors. They end with `stop`, or when this object is collected."""
-        if num_gpus:
-            _require_free_gpus(self.num_hosts, num_gpus)
-        # Flower's clients take every CPU, so an actor that asked for one would never start.
         # It needs threads because two hosts fetch from each other while both are gossiping.
         # By default glibc gives each thread a heap, and each heap would keep a round's models.
         one_heap = {"env_vars": {"MALLOC_ARENA_MAX": "1"}}
-        actor: Any = ray.remote(num_cpus=0, num_gpus=num_gpus, runtime_env=one_heap)(RelayActor)
+        actor: Any = ray.remote(runtime_env=one_heap)(RelayActor)
         device = "cuda" if num_gpus else None
         calls = []
-        for host in range(self.num_hosts):
+        for host, options in enumerate(relay_options(self.num_hosts, num_gpus)):
             name = f"{self._name}-{host}"
-            self._actors[host] = actor.options(name=name, max_concurrency=8).remote()
+            self._actors[host] = actor.options(name=name, max_concurrency=8, **options).remote()
             calls.append(self._actors[host].set_up.remote(__version__, host, self, device, rule))
         try:
             _wait(calls, _START_SECONDS)
@@ -134,15 +131,3 @@ def _wait(calls: list[Any], seconds: float | None = None) -> list[Any]:
             "A relay actor died or could not start. Check that every Ray node has tgl-flower "
             f"installed and memory to spare. Ray says: {error}"
         ) from None
-
-
-def _require_free_gpus(num_actors: int, num_gpus: float) -> None:
-    if ray.cluster_resources().get("GPU", 0):
-        time.sleep(2)  # the clients claim their share just after Ray starts, and must get it
-    free = ray.available_resources().get("GPU", 0.0)
-    if num_actors * num_gpus > free + 1e-9:
-        raise SettingError(
-            f"relay_num_gpus={num_gpus} for each of {num_actors} relay actors needs "
-            f"{num_actors * num_gpus:g} GPUs, and Ray has {free:g} free. Lower it (0 keeps the "
-            "relays on the CPU), or give the clients a smaller share."
-        )
