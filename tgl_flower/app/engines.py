@@ -1,8 +1,10 @@
-"""The engines of `tgl run`: where the built-in ClientApp's nodes run."""
+"""Engines: where the built-in ClientApp's nodes run."""
 
 import logging
 import os
+import typing
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from flwr.serverapp import Grid
@@ -16,6 +18,24 @@ from tgl_flower.training.hardware import find_device
 
 # Each worker costs a PyTorch import and its memory, so beyond this many they get more cores.
 _MAX_WORKERS = 8
+
+
+class Engine(typing.Protocol):
+    """What runs the jobs of a front door."""
+
+    def grid_for(self, settings: Settings) -> Grid:
+        """The nodes that a job runs on."""
+
+
+@dataclass(frozen=True)
+class FlowerEngine:
+    """The nodes of `flwr run`, which serve one job after another."""
+
+    grid: Grid
+
+    def grid_for(self, settings: Settings) -> Grid:
+        """The nodes that a job runs on."""
+        return self.grid
 
 
 class Engines(ExitStack):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Self
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
@@ -21,14 +22,15 @@ class Nodes:
 
     grid: Grid
     cohorts: dict[int, range]
+    timeout: float = inf  # seconds
 
     @classmethod
-    def find(cls, grid: Grid, config: ConfigRecord) -> Self:
+    def find(cls, grid: Grid, config: ConfigRecord, timeout: float = inf) -> Self:
         """Have every node load its data and introduce itself."""
         wait_for_engine(grid)
         expected = 1
         while True:
-            nodes = cls(grid, dict.fromkeys(settled_nodes(grid, expected), range(0)))
+            nodes = cls(grid, dict.fromkeys(settled_nodes(grid, expected), range(0)), timeout)
             content = RecordDict({"config": config})
             replies = nodes.ask(Message(content, n, MessageType.QUERY) for n in nodes.cohorts)
             answers = {reply.metadata.src_node_id: metrics_of(reply) for reply in replies}
@@ -36,7 +38,8 @@ class Nodes:
             if len(answers) >= expected:
                 break
         in_order = sorted(answers.items(), key=lambda item: item[1]["partition-id"])
-        return cls(grid, {n: range(a["first"], a["first"] + a["count"]) for n, a in in_order})
+        cohorts = {n: range(a["first"], a["first"] + a["count"]) for n, a in in_order}
+        return cls(grid, cohorts, timeout)
 
     def ask(self, messages: Iterable[Message]) -> list[Message]:
         """Every reply, in node order.

@@ -76,7 +76,7 @@ def training(grid: Grid, settings: Settings) -> Iterator[Iterator[Round]]:
     arrays = ArrayRecord({name: Array(values) for name, values in state.arrays().items()})
     weighted = settings.protocol.weighted_by_key is not None
     config = ConfigRecord({"workload": Workload.describe(settings), "weighted": weighted})
-    nodes = Nodes.find(grid, config)
+    nodes = Nodes.find(grid, config, settings.timeout)
     with closing(start_method(settings, nodes, arrays, workload_here(settings))) as method:
         yield _rounds(settings, nodes, method, arrays, config)
 

@@ -28,10 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         jobs = jobs_from_overrides(overrides, arguments.multirun, arguments.preset)
         # PyTorch loads only now, so that --help and a mistyped key answer at once.
         from tgl_flower.app.engines import Engines
-        from tgl_flower.experiment.runner import run_jobs
+        from tgl_flower.experiment.sweeps import run_jobs
 
         with Engines() as engines:
-            run_jobs(jobs, engines.grid_for)
+            run_jobs(jobs, engines)
     except TGLError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, SettingError) else 1

@@ -5,9 +5,10 @@ import logging
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from tgl_flower.app.engines import FlowerEngine
 from tgl_flower.errors import TGLError
 from tgl_flower.experiment.config import jobs_from_run_config
-from tgl_flower.experiment.runner import run_jobs
+from tgl_flower.experiment.sweeps import run_jobs
 
 app = ServerApp()
 
@@ -16,7 +17,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     """Run the experiment that the run config describes, on Flower's nodes."""
     logging.getLogger("flwr").addFilter(_message_alone)
-    run_jobs(jobs_from_run_config(context.run_config), lambda settings: grid)
+    run_jobs(jobs_from_run_config(context.run_config), FlowerEngine(grid))
 
 
 def _message_alone(record: logging.LogRecord) -> bool:

@@ -8,6 +8,11 @@ import ray
 from tgl_flower.errors import SettingError
 
 
+def default_actors() -> int:
+    """How many actors the relays share unless told: one for each Ray node, and at least two."""
+    return max(2, sum(node["Alive"] for node in ray.nodes()))
+
+
 def relay_options(num_actors: int, num_gpus: float) -> list[dict[str, Any]]:
     """Each relay actor's options for Ray. Refuses actors that could never be placed."""
     if num_gpus:

@@ -1,0 +1,100 @@
+"""Runs the jobs of a command, one or a sweep, for both front doors."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from tgl_flower.app.engines import Engine
+from tgl_flower.app.server import prepare
+from tgl_flower.app.settings import Settings
+from tgl_flower.errors import RunError, SettingError
+from tgl_flower.experiment.config import Job
+from tgl_flower.experiment.console import Display
+from tgl_flower.experiment.run_folder import RunFolder, job_folder, new_folder, require_free
+from tgl_flower.experiment.runner import explain, out_of, run_alone, run_job
+
+
+def run_jobs(jobs: Sequence[Job], engine: Engine) -> None:
+    """Run the jobs and show the results. Raises a `TGLError` unless all finish."""
+    with without_flowers_chatter():
+        if jobs[0].varied:
+            _Sweep(jobs, engine, Display()).run()
+        else:
+            run_alone(jobs[0].settings(), engine.grid_for, Display())
+
+
+class _Sweep:
+    """Jobs that share a root folder. One that fails does not stop the others."""
+
+    def __init__(self, jobs: Sequence[Job], engine: Engine, display: Display) -> None:
+        self._jobs = jobs
+        self._engine = engine
+        self._display = display
+        self._root = _shared_out(jobs)
+        self._folders: dict[str, RunFolder] = {}
+        # Recorded at the end: a sweep in which no job can start is bad input, and leaves nothing.
+        self._unstarted: dict[str, tuple[Settings | None, Exception]] = {}
+
+    def run(self) -> None:
+        try:
+            for job in self._jobs:
+                self._run_job(job)
+            if not self._folders:
+                raise self._unstarted[self._jobs[0].name][1]
+        finally:
+            if self._folders:
+                self._conclude()
+        errors = {job.name: self._folders[job.name].summary.error for job in self._jobs}
+        if failed := [f"{name}: {error}" for name, error in errors.items() if error]:
+            raise RunError("\n  ".join([f"{len(failed)} of {len(errors)} jobs failed.", *failed]))
+
+    def _run_job(self, job: Job) -> None:
+        settings = None
+        try:
+            settings = job.settings()
+            settings = prepare(settings)
+            make_folder = partial(self._make_folder, job.name, settings)
+            run_job(settings, self._engine.grid_for(settings), make_folder, self._display)
+        except Exception as error:
+            if job.name not in self._folders:
+                self._unstarted[job.name] = settings, error
+
+    def _make_folder(self, name: str, settings: Settings | None) -> RunFolder:
+        self._root = self._root or new_folder("sweep")
+        self._folders[name] = RunFolder(job_folder(self._root, name), settings)
+        return self._folders[name]
+
+    def _conclude(self) -> None:
+        for name, (settings, error) in self._unstarted.items():
+            self._make_folder(name, settings).finish("failed", explain(error))
+        names = [job.name for job in self._jobs if job.name in self._folders]
+        self._display.table({name: self._folders[name].summary for name in names})
+        self._display.say(f"Run folders: {self._root}")
+
+
+def _shared_out(jobs: Sequence[Job]) -> Path | None:
+    """The `out` that the jobs share, if they have one. No job's folder may be taken."""
+    for job in jobs:
+        with suppress(SettingError):
+            settings = job.settings()
+            break
+    else:
+        return None
+    if root := out_of(settings):
+        for folder in [root, *(job_folder(root, job.name) for job in jobs)]:
+            require_free(folder)
+    return root
+
+
+@contextmanager
+def without_flowers_chatter() -> Iterator[None]:
+    """Flower's strategies log several lines a round, which would bury the progress."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
