@@ -46,6 +46,7 @@ class TGLSettings(RelaySettings):
     pull_budget: int | None = setting(None, "b_rl, relays that each leaf draws: 1")
     gossip_graph: str | None = setting(None, "a flat graph for the relays; null is the paper's")
     gossip_hops: int = setting(1, "times that the relays gossip in a round")
+    sampling: str = setting("random", "random, the paper's, or balanced for equal loads")
 
 
 @dataclass

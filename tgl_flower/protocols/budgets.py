@@ -5,10 +5,11 @@ from math import ceil, log2, sqrt
 
 from numpy.random import Generator
 
+from tgl_flower.errors import require_choice
 from tgl_flower.protocols.graph import Graph
 from tgl_flower.protocols.plan import Protocol, RoundPlan
 from tgl_flower.protocols.relay_gossip import checked_gossip, takes_budget
-from tgl_flower.protocols.tiered import Tiered, check_budgets
+from tgl_flower.protocols.tiered import SAMPLINGS, Tiered, check_budgets
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Budgets:
     pull_budget: int | None = None
     gossip_graph: str | Protocol | None = None
     gossip_hops: int = 1
+    sampling: str = "random"
 
     def __post_init__(self) -> None:
         check_budgets(self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget)
+        require_choice("sampling", self.sampling, SAMPLINGS)
         graph = checked_gossip(self.gossip_graph, self.gossip_hops, self.gossip_budget)
         object.__setattr__(self, "gossip_graph", graph)
 
@@ -45,6 +48,8 @@ class Budgets:
         if relays is None:
             wanted = max(round(2 * sqrt(training)), ceil(training / push) if push else 1)
             relays = max(min(wanted, training), (gossip or 0) + 1, pull)
+        if push is None and self.sampling == "balanced":
+            push = max(ceil(training / relays), min(2, training))
         if push is None:
             # A leaf is missed by every relay with probability (1 - b_lr / n) ** n_r.
             enough = num_leaves * (1 - (1 - training / num_leaves) ** (1 / relays))
@@ -54,7 +59,9 @@ class Budgets:
             gossip = ceil(log2(relays)) if takes_budget(self.gossip_graph) else 0
             if self.gossip_graph == "el_oracle":
                 gossip += relays * gossip % 2  # a regular graph needs one of the two to be even
-        return Tiered(relays, push, gossip, pull, self.gossip_graph, self.gossip_hops)
+        return Tiered(
+            relays, push, gossip, pull, self.gossip_graph, self.gossip_hops, self.sampling
+        )
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         """TGL's plan, with the budgets chosen for these leaves."""

@@ -155,7 +155,11 @@ def _is_quick(protocol: Protocol, num_leaves: int) -> bool:
 
 
 def _has_betas(protocol: Tiered) -> bool:
-    return protocol.gossip_graph in (None, "ell", "ell_pull") and protocol.gossip_hops == 1
+    return (
+        protocol.gossip_graph in (None, "ell", "ell_pull")
+        and protocol.gossip_hops == 1
+        and protocol.sampling == "random"
+    )
 
 
 def _beta_of_sample(budget: int, among: int) -> float:

@@ -6,12 +6,15 @@ from dataclasses import dataclass, fields
 from numpy.random import Generator
 from scipy.sparse import csr_array
 
-from tgl_flower.errors import SettingError, require_count
+from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.protocols.balanced import dealt_pull, dealt_push, shuffled_ring, turn_order
+from tgl_flower.protocols.links import require_edges
 from tgl_flower.protocols.plan import Protocol, RoundPlan
 from tgl_flower.protocols.relay_gossip import checked_gossip, hops_over
 from tgl_flower.protocols.sampling import each_receiver_picks, gossip_by_push
 
 MAX_RELAYS = 100_000
+SAMPLINGS = "random", "balanced"
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +32,7 @@ class Tiered:
     pull_budget: int  # b_rl: relays that each leaf draws
     gossip_graph: str | Protocol | None = None  # a flat graph in place of the random gossip
     gossip_hops: int = 1
+    sampling: str = "random"  # the paper's, or "balanced": equal loads, and leaves take turns
 
     def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         """Leaves push, relays gossip, leaves pull."""
@@ -37,14 +41,30 @@ class Tiered:
                 f"push_budget={self.push_budget} is more than the {num_leaves} leaves in this "
                 "run. Lower it, or run with more leaves."
             )
+        if self.sampling == "balanced":
+            return self._balanced_plan(num_leaves, round_number, rng)
         return RoundPlan(
             push=each_receiver_picks(self.num_relays, num_leaves, self.push_budget, rng),
             gossip=self._gossip(round_number, rng),
             pull=each_receiver_picks(num_leaves, self.num_relays, self.pull_budget, rng),
         )
 
+    def _balanced_plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
+        order, relays = turn_order(num_leaves, rng), self.num_relays
+        slots = relays * self.push_budget
+        return RoundPlan(
+            push=dealt_push(order, relays, self.push_budget, round_number, rng),
+            gossip=self._gossip(round_number, rng),
+            pull=dealt_pull(order, relays, self.pull_budget, round_number, slots, rng),
+        )
+
     def _gossip(self, round_number: int, rng: Generator) -> list[csr_array]:
         graph, hops = self.gossip_graph, self.gossip_hops
+        if graph is None and self.sampling == "balanced":
+            require_edges(
+                self.num_relays * self.gossip_budget * hops, "Lower gossip_budget or gossip_hops."
+            )
+            return [shuffled_ring(self.num_relays, self.gossip_budget, rng) for _ in range(hops)]
         if graph is None and hops == 1:  # the paper's
             return [gossip_by_push(self.num_relays, self.gossip_budget, rng)]
         steps = range((round_number - 1) * hops + 1, round_number * hops + 1)
@@ -52,6 +72,7 @@ class Tiered:
 
     def __post_init__(self) -> None:
         check_budgets(self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget)
+        require_choice("sampling", self.sampling, SAMPLINGS)
         graph = checked_gossip(self.gossip_graph, self.gossip_hops, self.gossip_budget)
         object.__setattr__(self, "gossip_graph", graph)
 

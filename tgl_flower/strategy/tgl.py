@@ -31,6 +31,8 @@ class TGL(Gossip):
         gossip_graph: A flat graph for the relays, in place of the paper's random gossip: a name
             such as "ring", a flat protocol, or a NetworkX graph.
         gossip_hops: How many times the relays gossip in a round.
+        sampling: "random", the paper's, or "balanced": every node has the same load, and the
+            leaves take turns to train.
         **keywords: Any keyword of `Gossip` or of `FedAvg`.
     """
 
@@ -43,10 +45,11 @@ class TGL(Gossip):
         pull_budget: int | None = None,
         gossip_graph: "str | Protocol | nx.Graph | None" = None,
         gossip_hops: int = 1,
+        sampling: str = "random",
         **keywords: Any,
     ) -> None:
         self._budgets = Budgets(
-            num_relays, push_budget, gossip_budget, pull_budget, gossip_graph, gossip_hops
+            num_relays, push_budget, gossip_budget, pull_budget, gossip_graph, gossip_hops, sampling
         )
         super().__init__(self._budgets, **keywords)
 
