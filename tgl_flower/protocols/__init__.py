@@ -10,6 +10,7 @@ from tgl_flower.protocols.graph import Graph, GraphFamily
 from tgl_flower.protocols.hierarchical import Hierarchical
 from tgl_flower.protocols.oracle import EpidemicOracle
 from tgl_flower.protocols.plan import Protocol, RoundPlan, Traffic, draw_plan
+from tgl_flower.protocols.planner import Configuration, best_configurations
 from tgl_flower.protocols.sampling import each_receiver_picks, gossip_by_pull, gossip_by_push
 from tgl_flower.protocols.static import Bipartite, Complete, Ring, Torus
 from tgl_flower.protocols.tiered import Tiered
@@ -19,6 +20,7 @@ __all__ = [
     "Bipartite",
     "Budgets",
     "Complete",
+    "Configuration",
     "EpidemicLocal",
     "EpidemicOracle",
     "ErdosRenyi",
@@ -32,6 +34,7 @@ __all__ = [
     "Tiered",
     "Torus",
     "Traffic",
+    "best_configurations",
     "draw_plan",
     "each_receiver_picks",
     "gossip_by_pull",

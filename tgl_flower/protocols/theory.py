@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from math import cbrt, inf, sqrt
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from tgl_flower.errors import SettingError, require_count
+from tgl_flower.protocols.candidates import Candidates
 from tgl_flower.protocols.hierarchical import Hierarchical
 from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
 from tgl_flower.protocols.tiered import Tiered
@@ -35,7 +37,7 @@ class Betas:
 
 
 def betas(protocol: Tiered, num_leaves: int) -> Betas:
-    """Equation 6 of the TGL paper, and its beta'.
+    """Equation 6 of the TGL paper, and its beta', or their counterparts under balanced sampling.
 
     >>> round(betas(Tiered(20, 10, 5, 1), num_leaves=100).tgl, 5)
     0.01336
@@ -46,16 +48,9 @@ def betas(protocol: Tiered, num_leaves: int) -> Betas:
             f"The beta factors hold for one hop of random gossip, not for {protocol}. "
             "Use mean_spectral_gap."
         )
-    relays, sent = protocol.num_relays, protocol.gossip_budget
-    lr = _beta_of_sample(protocol.push_budget, num_leaves)
-    if not sent:
-        rr = 1.0
-    elif protocol.gossip_graph == "ell_pull":
-        rr = _beta_of_sample(sent + 1, relays)
-    else:
-        rr = (1 - (1 - sent / (relays - 1)) ** relays) / sent - 1 / (relays - 1)
-    rl = _beta_of_sample(protocol.pull_budget, relays)
-    return Betas(lr, rr, rl, lr * rr * rl, (lr * rr * rl + num_leaves / relays * lr * (1 + rr)) / 2)
+    graph = cast(str | None, protocol.gossip_graph)
+    factors = Candidates.of(num_leaves, protocol.sampling, *protocol.budgets).factors(graph)
+    return Betas(*(factor.item() for factor in factors))
 
 
 def is_load_balanced(protocol: Tiered, num_leaves: int) -> bool:
@@ -155,15 +150,7 @@ def _is_quick(protocol: Protocol, num_leaves: int) -> bool:
 
 
 def _has_betas(protocol: Tiered) -> bool:
-    return (
-        protocol.gossip_graph in (None, "ell", "ell_pull")
-        and protocol.gossip_hops == 1
-        and protocol.sampling == "random"
-    )
-
-
-def _beta_of_sample(budget: int, among: int) -> float:
-    return (1 - (budget - 1) / (among - 1)) / budget if among > 1 else 0.0
+    return protocol.gossip_graph in (None, "ell", "ell_pull") and protocol.gossip_hops == 1
 
 
 def _cycle(protocol: Protocol, num_leaves: int) -> int | None:

@@ -49,6 +49,11 @@ class Tiered:
             pull=each_receiver_picks(num_leaves, self.num_relays, self.pull_budget, rng),
         )
 
+    @property
+    def budgets(self) -> tuple[int, int, int, int]:
+        """(n_r, b_lr, b_rr, b_rl), as the paper writes a configuration."""
+        return self.num_relays, self.push_budget, self.gossip_budget, self.pull_budget
+
     def _balanced_plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
         order, relays = turn_order(num_leaves, rng), self.num_relays
         slots = relays * self.push_budget
