@@ -79,7 +79,7 @@ def our_rounds(sgd: LocalSGD) -> Iterator[float]:
         starts = {leaf: blend(errand.recipe, stored) for leaf, errand in errands.items()}
         outbox = Outbox(measured=state.num_parameters)
         for done in sgd.train(list(errands), starts.__getitem__, number):
-            outbox.add(done.leaf, done.model, 1.0, errands[done.leaf].targets)
+            outbox.add(errands[done.leaf], done.model, 1.0)
         exchange.network.deliver(exchange.version, 0, outbox.sums, outbox)
         exchange.close()
         exchange.mix(plan)

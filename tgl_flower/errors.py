@@ -1,6 +1,7 @@
 """Errors whose message is the whole story, so that a front door can show it alone."""
 
 from collections.abc import Collection
+from math import inf
 from numbers import Integral, Real
 
 
@@ -28,6 +29,14 @@ def require_fraction(name: str, value: object) -> None:
     """Refuse anything but a number from 0 to 1."""
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise SettingError(f"{name}={value!r} is out of range. Give a number from 0 to 1.")
+
+
+def require_number(name: str, value: object, zero: bool = False, below: float = inf) -> None:
+    """Refuse anything but a positive number under `below`, or with `zero` that too."""
+    if not isinstance(value, Real) or not (0 < float(value) < below or (zero and value == 0)):
+        span = "of at least 0" if zero else "above 0"
+        span += "" if below == inf else f" and below {below:g}"
+        raise SettingError(f"{name}={value!r} is out of range. Give a number {span}.")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -94,8 +94,8 @@ def assert_same_rounds(settings, nodes):
         assert np.allclose(naive.flat_record(done.mean_model), models.mean(axis=0), atol=1e-5)
         distance = naive.consensus_distance(models[:, : workload.state.num_parameters])
         assert done.mixing.cd_after == pytest.approx(distance, rel=1e-3, abs=1e-12)
-        assert done.mixing.dropped_gradients == 0
-    assert sum(done.mixing.bytes_sent for done in ours[:2]) == edges * 4 * models.shape[1]
+        assert done.mixing.counts["dropped_gradients"] == 0
+    assert sum(done.cost.bytes_sent for done in ours[:2]) == edges * 4 * models.shape[1]
     test = workload.data.test
     losses = [naive.scores(workload.state.model, x.astype("f"), test)[0] for x in models]
     assert done.evaluation.leaves["test_loss"] == pytest.approx(losses, rel=1e-4)
@@ -178,7 +178,7 @@ def test_the_relays_drop_and_count_cross_gradients_that_are_not_finite(monkeypat
 
     monkeypatch.setattr("tgl_flower.app.client.gradients", spoiled)
     lga, cdmsgd = (rounds(settings_of(f"protocol={name}"))[-1] for name in ("lga", "cdmsgd"))
-    assert lga.mixing.dropped_gradients == 10
+    assert lga.mixing.counts["dropped_gradients"] == 10
     assert np.allclose(*(naive.flat_record(run.mean_model) for run in (lga, cdmsgd)), atol=1e-6)
 
 

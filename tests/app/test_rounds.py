@@ -74,7 +74,7 @@ def assert_same_rounds(settings, nodes, mixing_of):
         assert done.train_loss == pytest.approx(loss, rel=1e-5)
         assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(before), rel=1e-4)
         assert done.mixing.cd_after == pytest.approx(naive.consensus_distance(after), rel=1e-4)
-        assert done.mixing.bytes_sent == done.mixing.edges * 4 * after.shape[1]
+        assert done.cost.bytes_sent == done.cost.edges * 4 * after.shape[1]
     scores = [naive.scores(workload.state.model, model, workload.data.test)[1] for model in after]
     expected = [np.mean(scores), *np.percentile(scores, [0, 25, 50, 75, 100])]
     assert done.evaluation.leaves["accuracy"] == pytest.approx(scores, abs=3e-3)
@@ -129,7 +129,7 @@ def test_one_relay_that_samples_every_leaf_is_fedavg(key):
     models = [naive.flat_record(run.mean_model) for run in (ours, flowers)]
     assert np.allclose(*models, atol=1e-6)
     assert (ours.evaluation.leaves["accuracy"] == flowers.evaluation.leaves["accuracy"]).all()
-    assert (ours.mixing.edges, ours.mixing.cd_after) == (flowers.mixing.edges, 0) == (200, 0)
+    assert (ours.cost.edges, ours.mixing.cd_after) == (flowers.cost.edges, 0) == (200, 0)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_no_message_holds_a_model_but_the_mean_and_no_work_is_done_twice():
     def listen(message, context, call_next):
         reply = call_next(message, context)
         seen.append(reply.content["metrics"])
-        assert not message.content.array_records or "shared" in message.content["config"]
+        assert not message.content.array_records or "for-cohort" in message.content["config"]
         assert not reply.content.array_records
         return reply
 

@@ -41,14 +41,22 @@ def test_a_run_writes_its_folder_and_shows_it(tmp_path, capsys):
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     summary, config = summary_of(folder), OmegaConf.load(folder / "config.yaml")
     always = {"round", "seconds", "edges", "bytes_sent", "train_loss", "cd_before", "cd_after"}
-    always |= {"edges_at", "bytes_at", "cd_ratio"}
+    always |= {"edges_at", "bytes_at", "cd_ratio", "edges_delivered", "estimated_seconds"}
+    always |= {"relay_restarts"}
     assert [set(line) - {"accuracy", "test_loss", "mean_model"} for line in lines] == [always] * 5
     assert [line["round"] for line in lines if "accuracy" in line] == [2, 4, 5]
     assert summary == {
         "format_version": 1,
         "status": "finished",
         "error": None,
+        "ended_by": "num_rounds",
+        "target": None,
         "rounds": 5,
+        "estimated_seconds": pytest.approx(
+            sum(sum(x["estimated_seconds"].values()) for x in lines)
+        ),
+        "edges": 2000,
+        "edges_delivered": 2000,
         "seconds": pytest.approx(sum(line["seconds"] for line in lines)),
         "edges_per_round": 400,
         "bytes_sent": 5 * 400 * 4810 * 4,
@@ -95,7 +103,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
         ("num_leafs=3", "Did you mean num_leaves?"),
         ("+lr=0.1", "Did you mean task.lr?"),
         ("task=cifar", "Choose from: digits, mnist, fashion_mnist"),
-        ("protocol=TGL", "Choose from: tgl, ell, fedavg"),
+        ("protocol=TGL", "Choose from: tgl, tgl_frugal, ell"),
         ("task.model=vgg", "Choose from: mlp, lenet"),
         ("task.partition=even", "Choose from: iid, dirichlet"),
         ("engine=spark", "Choose from: local, ray"),

@@ -162,12 +162,16 @@ def messages_read(plan, mixing):
         stages.append([(("leaf", e.leaf), relay) for e in sent for relay, _ in e.targets])
         return errands
 
+    def note(stage, pulling):
+        held = dict(exchange.holdings)
+        exchange.holdings = {r: (r, weight) for r, (_, weight) in held.items()}
+        read = [(relay, to) for to, terms in receivers_of(stage) for relay, _ in terms]
+        stages.append([(r, ("leaf", to) if pulling else to) for r, to in read])
+        exchange.holdings = held
+
     def reading(stage):
-        held = dict(exchange._holdings)
-        exchange._holdings = {r: ((r, key), weight) for r, (key, weight) in held.items()}
-        read = [(key[0], to) for to, recipe, _ in receivers_of(stage) for key, _ in recipe]
-        stages.append([(r, ("leaf", to) if stage is plan.pull else to) for r, to in read])
-        exchange._holdings = held
+        is_hop = any(stage is hop for hop in plan.gossip)
+        note(stage if is_hop else plan.pull, pulling=not is_hop)
         return receivers_of(stage)
 
     exchange.open, exchange._receivers = opening, reading

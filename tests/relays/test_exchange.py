@@ -37,7 +37,7 @@ def push(exchange, sender, errands, models, weights=None, alone=False):
     outbox = Outbox(alone, measured=len(models[0]))
     for errand in errands:
         weight = 1.0 if weights is None else float(weights[errand.leaf])
-        outbox.add(errand.leaf, models[errand.leaf], weight, errand.targets)
+        outbox.add(errand, models[errand.leaf], weight)
     relays = {relay for errand in errands for relay, _ in errand.targets}
     exchange.network.deliver(exchange.version, sender, relays, outbox)
 

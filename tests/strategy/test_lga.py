@@ -68,6 +68,9 @@ def test_a_gradient_handler_gives_the_papers_algorithm(margin, mods):
     assert np.allclose(models_of(strategy), expected)
     assert np.allclose(result.arrays["w"].numpy(), expected.mean(axis=0))
     assert dict(result.train_metrics_clientapp[5]) == {
+        "tgl-edges-delivered": 4 * GRAPH.size(),
+        "tgl-estimated-seconds": pytest.approx(1 + 2 * (0.03 + 3 * SIZE * 64 / 50e6)),
+        "tgl-relay-restarts": 0,
         "loss": pytest.approx(before[:, 0].mean()),  # of the agents' own passes alone
         "tgl-edges": 4 * GRAPH.size(),
         "tgl-bytes-sent": 4 * GRAPH.size() * SIZE * 8,

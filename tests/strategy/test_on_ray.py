@@ -13,9 +13,10 @@ from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import FedMedian
 
 from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app, target
+from tests.strategy.processes import eventually, relay_processes
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.ray_grid import RayGrid
-from tgl_flower.errors import RunError, SettingError
+from tgl_flower.errors import SettingError
 from tgl_flower.protocols import Tiered
 from tgl_flower.strategy import TGL, relay_mod
 from tgl_flower.strategy.ray_private import free_now
@@ -23,25 +24,6 @@ from tgl_flower.strategy.ray_private import free_now
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray_up")]
 
 BUDGETS = Tiered(5, 3, 2, 2)
-
-
-def relay_processes():
-    children = psutil.Process().children(recursive=True)
-    return [p for p in children if p.is_running() and "RelayActor" in " ".join(_title(p))]
-
-
-def _title(process):
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return condition()
 
 
 @pytest.mark.parametrize(("actors", "expected"), [(None, 2), (5, 5)])
@@ -119,15 +101,6 @@ def test_relays_end_when_a_run_fails_or_a_hand_driven_strategy_is_dropped():
     del by_hand
     gc.collect()
     assert eventually(lambda: not relay_processes())
-
-
-def test_a_killed_relay_stops_the_run_with_a_message():
-    def kill_one(number, arrays):
-        if number == 1:
-            relay_processes()[0].kill()
-
-    with pytest.raises(RunError, match="A relay actor died"):
-        TGL().start(LocalGrid(stepping_app(), 4), start_arrays(), evaluate_fn=kill_one)
 
 
 def test_more_gpu_than_there_is_gets_the_arithmetic():

@@ -56,13 +56,15 @@ def train(message: Message, context: Context) -> Message:
         return _take_gradients(message, ticket)
     network, model_at = _pull(ticket, [errand.recipe for errand in ticket.errands])
     place = {errand.leaf: index for index, errand in enumerate(ticket.errands)}
-    outbox = Outbox(ticket.alone, measured=_workload(message).state.num_parameters)
+    outbox = Outbox(
+        ticket.alone, _workload(message).state.num_parameters, ticket.wire, ticket.version
+    )
     metrics = MetricRecord()
     trained = _trained(message, list(place), lambda leaf: model_at(place[leaf]), metrics)
     # In a flat graph no two leaves share a sum, so the outbox would hold every one's model.
     unshared = all(share == 1 for errand in ticket.errands for _, share in errand.targets)
     for errand, (model, weight) in zip(ticket.errands, trained, strict=True):
-        outbox.add(errand.leaf, model, weight, errand.targets)
+        outbox.add(errand, model, weight)
         if unshared and len(outbox.sums) * model.nbytes > _HELD_BYTES:
             ready = outbox.take_sums()
             network.deliver(ticket.version, ticket.sender, ready.sums, ready, early=True)
@@ -76,7 +78,7 @@ def evaluate(message: Message, context: Context) -> Message:
     workload = _workload(message)
     if (ticket := Ticket.read(message)) is None:
         model = _carried(message)[1]
-        leaves = range(len(workload.data.shards) if message.content["config"]["shared"] else 0)
+        leaves = _cohort(workload, context) if message.content["config"]["for-cohort"] else range(0)
         return _reply(message, score(workload, lambda _: model, [0] * (len(leaves) or 1), leaves))
     recipes = list(dict.fromkeys(errand.recipe for errand in ticket.errands))
     numbers = {recipe: number for number, recipe in enumerate(recipes)}
@@ -92,7 +94,7 @@ def _take_gradients(message: Message, ticket: Ticket) -> Message:
     passes = [Pass(models[e.recipe], e.leaf, e.minibatch, e.is_own) for e in ticket.errands]
     outbox, losses = Outbox(), 0.0
     for errand, done in zip(ticket.errands, gradients(_workload(message).sgd, passes), strict=True):
-        outbox.add_gradient(errand.leaf, errand.owner, done.gradient, done.model)
+        outbox.add_gradient(errand, done.gradient, done.model)
         if errand.is_own:
             losses += done.loss
             if not (isfinite(done.loss) and np.isfinite(done.gradient).all()):

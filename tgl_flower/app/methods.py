@@ -1,62 +1,65 @@
-"""The two kinds of strategy that an experiment runs, behind the three things it asks of them."""
+"""The two kinds of strategy that an experiment runs, behind the few things it asks of them."""
 
 import typing
-from collections import defaultdict
-from dataclasses import dataclass, fields
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
+from tgl_flower.app.evaluating import evaluate_leaves, evaluate_shared
 from tgl_flower.app.memory import relays_fit_on_gpu
 from tgl_flower.app.nodes import Nodes, metrics_of
-from tgl_flower.app.protocol_settings import GradientSettings, RelaySettings
-from tgl_flower.app.scoring import Columns, Evaluation, joined
+from tgl_flower.app.protocol_settings import GradientSettings
+from tgl_flower.app.scoring import Evaluation
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.strategies import gossip_strategy
+from tgl_flower.app.strategies import gossip_strategy, protocol_of, runs_on_relays
 from tgl_flower.app.workload import Workload
-from tgl_flower.protocols.plan import Traffic
-from tgl_flower.relays.exchange import Errand, Observation
+from tgl_flower.protocols import draw_plan
+from tgl_flower.protocols.ledger import Ledger
+from tgl_flower.relays.exchange import Observation
 from tgl_flower.relays.moments import Moments
-from tgl_flower.relays.recipes import Recipe
+from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.layout import Layout
+from tgl_flower.strategy.pace import LeafSpeeds
+from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.training.gradients import rounds_per_epoch
-from tgl_flower.training.hardware import in_groups
+
+# Counts that only some runs have, by the strategy's name for them.
+_COUNTS = {
+    "tgl-dropped-gradients": "dropped_gradients",
+    "tgl-leaves-late": "leaves_late",
+    "tgl-relay-restarts": "relay_restarts",
+}
 
 
 @dataclass(frozen=True)
 class Mixing:
-    """What one round sent, and how far apart the leaves were before and after."""
+    """How far apart the leaves were before and after a round's exchange, and what befell it."""
 
-    traffic: Traffic
-    model_bytes: int
     cd_before: float
     cd_after: float
-    dropped_gradients: int | None = None  # cross-gradients that were not finite
-
-    @property
-    def edges(self) -> int:
-        """Model-sized messages."""
-        return self.traffic.edges
-
-    @property
-    def bytes_sent(self) -> int:
-        """What those would put on a network."""
-        return self.edges * self.model_bytes
+    counts: dict[str, int]
 
 
 class Method(typing.Protocol):
     """A strategy at work on the built-in nodes."""
 
     strategy: FedAvg
+    progress: Progress
 
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
         """The measures of the round that these replies were aggregated in."""
 
+    def total_after(self, round_number: int) -> int:
+        """The most bytes that the run will have sent, if it ends with this, its next round."""
+
     def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
         """Every leaf's scores and the mean model's. Each distinct model is evaluated once."""
+
+    def restore(self, snapshot: Snapshot) -> ArrayRecord:
+        """Go back to a snapshot. Return its mean model."""
 
     def close(self) -> None:
         """End whatever the strategy started."""
@@ -67,26 +70,14 @@ def start_method(
 ) -> Method:
     """The method that the settings ask for."""
     measured = workload.state.num_parameters
+    if not runs_on_relays(settings):
+        return _Federated(settings, nodes, Layout.of(arrays), measured)
+    more: dict[str, Any] = {"buffers": list(arrays)[len(workload.state.parameter_sizes) :]}
     if isinstance(settings.protocol, GradientSettings):
-        epoch = rounds_per_epoch(workload.sgd)
-        return _Decentralised(
-            settings, nodes, arrays, measured, rounds_per_epoch=epoch, ask=nodes.ask
-        )
-    if isinstance(settings.protocol, RelaySettings):
-        on_gpu = {"relay_num_gpus": 1.0} if relays_fit_on_gpu(settings, workload) else {}
-        return _Decentralised(settings, nodes, arrays, measured, **on_gpu)
-    return _Federated(settings.num_leaves, nodes, Layout.of(arrays), measured)
-
-
-def _evaluate_one(nodes: Nodes, arrays: ArrayRecord, config: ConfigRecord, shared: bool) -> Columns:
-    """One model's scores: once, or for every leaf if it is `shared` by them all."""
-    content = RecordDict({"arrays": arrays, "config": ConfigRecord({**config, "shared": shared})})
-    message = Message(content, next(iter(nodes.cohorts)), MessageType.EVALUATE)
-    return joined(map(metrics_of, nodes.ask([message])))
-
-
-def _first(columns: Columns) -> dict[str, float]:
-    return {name: float(values[0]) for name, values in columns.items() if "held_out" not in name}
+        more.update(rounds_per_epoch=rounds_per_epoch(workload.sgd), ask=nodes.ask)
+    elif relays_fit_on_gpu(settings, workload):
+        more.update(relay_num_gpus=1.0)
+    return _Decentralised(settings, nodes, arrays, measured, **more)
 
 
 def _mean_loss(contents: list[RecordDict], key: str) -> MetricRecord:
@@ -100,40 +91,27 @@ class _Decentralised:
         self, settings: Settings, nodes: Nodes, arrays: ArrayRecord, measured: int, **keywords: Any
     ) -> None:
         keywords.update(cohorts=nodes.cohorts, train_metrics_aggr_fn=_mean_loss)
-        gossip = gossip_strategy(settings, **keywords)
-        self.strategy: FedAvg = gossip
+        self._gossip = gossip_strategy(settings, **keywords)
         self._nodes = nodes
-        self._has_own_data = bool(settings.task.held_out)
-        self._session = gossip.open(nodes.grid, arrays)
+        self._held_out = bool(settings.task.held_out)
+        self._session = self._gossip.open(nodes.grid, arrays)
         self._session.exchange.observation = Observation(measured, settings.train_all)
+        self.strategy: FedAvg = self._gossip
+        self.progress = self._session.progress
 
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
-        given: dict[str, Any] = {
-            name.removeprefix("tgl-"): value for name, value in metrics.items()
-        }
-        traffic = Traffic(*(given[each.name] for each in fields(Traffic)))
-        measures = given["cd-before"], given["cd-after"], given.get("dropped-gradients")
-        return Mixing(traffic, self._session.layout.num_bytes, *measures)
+        given: Any = metrics
+        counts = {name: given[key] for key, name in _COUNTS.items() if key in given}
+        return Mixing(given["tgl-cd-before"], given["tgl-cd-after"], counts)
+
+    def total_after(self, round_number: int) -> int:
+        return self._gossip.total_after(round_number)
 
     def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
-        holders: dict[Recipe, list[int]] = defaultdict(list)
-        for leaf, recipe in enumerate(self._session.exchange.leaves):
-            holders[recipe].append(leaf)
-        # One leaf stands for all that hold its model, unless each has held-out data of its own.
-        asked = [
-            [Errand(leaf, recipe, []) for leaf in (leaves if self._has_own_data else leaves[:1])]
-            for recipe, leaves in holders.items()
-        ]
-        shares = in_groups(len(asked), -(-len(asked) // len(self._nodes.cohorts)))
-        errands = {node: [*chain(*asked[s.start : s.stop])] for node, s in enumerate(shares)}
-        replies = self._nodes.ask(self._session.messages(MessageType.EVALUATE, errands, config))
-        copies = 1 if self._has_own_data else [len(leaves) for leaves in holders.values()]
-        in_order = np.argsort([*chain(*holders.values())])
-        columns = joined(map(metrics_of, replies))
-        leaves = {name: values.repeat(copies)[in_order] for name, values in columns.items()}
-        if len(holders) > 1:
-            columns = _evaluate_one(self._nodes, arrays, config, shared=False)
-        return Evaluation(leaves, _first(columns))
+        return evaluate_leaves(self._nodes, self._session, arrays, config, self._held_out)
+
+    def restore(self, snapshot: Snapshot) -> ArrayRecord:
+        return self._session.restore(snapshot)
 
     def close(self) -> None:
         self._session.close(keep_models=False)
@@ -142,34 +120,42 @@ class _Decentralised:
 class _Federated:
     """Flower's own FedAvg, with each node standing for its cohort."""
 
-    def __init__(self, num_leaves: int, nodes: Nodes, layout: Layout, measured: int) -> None:
+    def __init__(self, settings: Settings, nodes: Nodes, layout: Layout, measured: int) -> None:
         self.strategy = FedAvg(
             min_train_nodes=len(nodes.cohorts),
             min_available_nodes=len(nodes.cohorts),
             weighted_by_key="weight",
             train_metrics_aggr_fn=_mean_loss,
         )
-        self._num_leaves = num_leaves
+        self.progress = Progress(layout, Ledger(layout.num_bytes, settings.network), None)
+        speeds = LeafSpeeds(None, settings.network, settings.faults, settings.seed)
+        self._slowest = float(speeds(settings.num_leaves).max())
+        self._flows = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed).flows
         self._nodes = nodes
-        self._layout = layout
+        self._held_out = bool(settings.task.held_out)
         self._measured = measured
 
     def mixing(self, replies: list[Message], metrics: MetricRecord) -> Mixing:
-        moments = Moments()
+        moments, layout = Moments(), self.progress.layout
         for reply in replies:
             observed: Any = reply.content.get("observed")
             if observed is None:
-                mean = self._layout.pack(reply.content.array_records["arrays"])
+                mean = layout.pack(reply.content.array_records["arrays"])
             else:
-                mean = np.frombuffer(observed["mean"], self._layout.dtype)
+                mean = np.frombuffer(observed["mean"], layout.dtype)
             cohort = metrics_of(reply)
             moments.merge(Moments(cohort["leaves"], mean, None, cohort["squares"], self._measured))
-        traffic = Traffic(self._num_leaves, 0, self._num_leaves, 2 * self._num_leaves)
-        return Mixing(traffic, self._layout.num_bytes, moments.consensus_distance, 0.0)
+        self.progress.ledger.enter(self._flows, self._slowest)
+        return Mixing(moments.consensus_distance, 0.0, {})
+
+    def total_after(self, round_number: int) -> int:
+        return self.progress.ledger.total_after(self._flows)
 
     def evaluate(self, arrays: ArrayRecord, config: ConfigRecord) -> Evaluation:
-        leaves = _evaluate_one(self._nodes, arrays, config, shared=True)
-        return Evaluation(leaves, _first(leaves))
+        return evaluate_shared(self._nodes, arrays, config, self._held_out)
+
+    def restore(self, snapshot: Snapshot) -> ArrayRecord:
+        return self.progress.restore(snapshot)
 
     def close(self) -> None:
         pass

@@ -31,12 +31,26 @@ class ProtocolSettings:
 class RelaySettings(ProtocolSettings):
     """The settings of every protocol that runs on relays."""
 
-    relay_actors: int | None = setting(None, "Ray actors that the relays share; null is 2")
+    relay_actors: int | None = setting(None, "Ray actors that the relays share; null chooses")
     relay_num_gpus: float = setting(0.0, "the GPU fraction of each relay actor")
+    relay_timeout: float = setting(30.0, "seconds after which a silent relay actor is restarted")
 
 
 @dataclass
-class TGLSettings(RelaySettings):
+class AveragingSettings(RelaySettings):
+    """The settings of every protocol whose relays only average."""
+
+    relay_momentum: float = setting(0.0, "mu: a relay serves z + mu (z - last round's z)")
+    pull_on_demand: bool = setting(False, "a leaf pulls only to train, and once after the run")
+    asynchronous: bool = setting(False, "go on without slow leaves; their models count later")
+    quorum: float = setting(1.0, "the share of its models with which a relay then has enough")
+    deadline: float | None = setting(
+        None, "simulated seconds that it waits; null is twice the usual"
+    )
+
+
+@dataclass
+class TGLSettings(AveragingSettings):
     """Tiered Gossip Learning. Budgets left at null are chosen from the number of leaves."""
 
     name: str = "tgl"
@@ -50,7 +64,19 @@ class TGLSettings(RelaySettings):
 
 
 @dataclass
-class ELLSettings(RelaySettings):
+class FrugalSettings(TGLSettings):
+    """TGL with every saving of traffic. About a quarter of the leaves train in a round."""
+
+    task_defaults: ClassVar[dict[str, str]] = {"wire": "int8"}
+
+    name: str = "tgl_frugal"
+    sampling: str = setting("balanced", "as for tgl")
+    relay_momentum: float = setting(0.8, "as for tgl")
+    pull_on_demand: bool = setting(True, "as for tgl; wire is int8, and the budgets are smaller")
+
+
+@dataclass
+class ELLSettings(AveragingSettings):
     """EL-Local."""
 
     name: str = "ell"
@@ -59,7 +85,7 @@ class ELLSettings(RelaySettings):
 
 
 @dataclass
-class OracleSettings(RelaySettings):
+class OracleSettings(AveragingSettings):
     """EL-Oracle."""
 
     name: str = "el_oracle"
@@ -67,7 +93,7 @@ class OracleSettings(RelaySettings):
 
 
 @dataclass
-class ErdosRenyiSettings(RelaySettings):
+class ErdosRenyiSettings(AveragingSettings):
     """A fresh Erdos-Renyi graph in each round."""
 
     name: str = "erdos_renyi"
@@ -75,7 +101,7 @@ class ErdosRenyiSettings(RelaySettings):
 
 
 @dataclass
-class ExponentialSettings(RelaySettings):
+class ExponentialSettings(AveragingSettings):
     """The exponential graph."""
 
     name: str = "exponential"
@@ -83,7 +109,7 @@ class ExponentialSettings(RelaySettings):
 
 
 @dataclass
-class BaseGraphSettings(RelaySettings):
+class BaseGraphSettings(AveragingSettings):
     """The Base-(k+1) Graph."""
 
     name: str = "base_graph"
@@ -91,14 +117,14 @@ class BaseGraphSettings(RelaySettings):
 
 
 @dataclass
-class RingSettings(RelaySettings):
+class RingSettings(AveragingSettings):
     """A ring."""
 
     name: str = "ring"
 
 
 @dataclass
-class TorusSettings(RelaySettings):
+class TorusSettings(AveragingSettings):
     """A grid that wraps round."""
 
     name: str = "torus"
@@ -106,14 +132,14 @@ class TorusSettings(RelaySettings):
 
 
 @dataclass
-class CompleteSettings(RelaySettings):
+class CompleteSettings(AveragingSettings):
     """The complete graph."""
 
     name: str = "complete"
 
 
 @dataclass
-class BipartiteSettings(RelaySettings):
+class BipartiteSettings(AveragingSettings):
     """The complete bipartite graph."""
 
     name: str = "bipartite"
@@ -121,7 +147,7 @@ class BipartiteSettings(RelaySettings):
 
 
 @dataclass
-class HierarchicalSettings(RelaySettings):
+class HierarchicalSettings(AveragingSettings):
     """Hierarchical federated learning."""
 
     name: str = "hierarchical"
@@ -130,7 +156,7 @@ class HierarchicalSettings(RelaySettings):
 
 
 @dataclass
-class GraphSettings(RelaySettings):
+class GraphSettings(AveragingSettings):
     """A graph of the user's."""
 
     name: str = "graph"
@@ -189,7 +215,7 @@ class SwarmSGDSettings(GradientSettings):
 
 
 @dataclass
-class OwnSettings(RelaySettings):
+class OwnSettings(AveragingSettings):
     """A class of the user's. `name` is its import path."""
 
     name: str = ""
@@ -200,6 +226,7 @@ PROTOCOLS: dict[str, type[ProtocolSettings]] = {
     kind.name: kind
     for kind in (
         TGLSettings,
+        FrugalSettings,
         ELLSettings,
         ProtocolSettings,
         OracleSettings,

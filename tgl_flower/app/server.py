@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from math import isfinite, log
+from math import isfinite, log, nan
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +20,10 @@ from tgl_flower.app.strategies import protocol_of, with_budgets
 from tgl_flower.app.workload import Workload, with_choices
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.protocols import draw_plan
+from tgl_flower.protocols.ledger import Cost
+from tgl_flower.strategy.checkpoints import Snapshot
+from tgl_flower.strategy.goal import Goal
+from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.training.models.factory import MODELS
 
 # A round whose cross-entropy is this many times that of blind guessing has blown up, finite or not.
@@ -33,10 +37,13 @@ class Round:
 
     number: int
     seconds: float
-    train_loss: float
+    train_loss: float  # NaN if faults let no leaf train
+    cost: Cost
     mixing: Mixing
     evaluation: Evaluation | None
     mean_model: ArrayRecord
+    ends_by: str | None  # the setting that makes this the last round
+    progress: Progress  # for a checkpoint, until the next round begins
 
 
 def absolute(setting: str, path: str) -> Path:
@@ -51,7 +58,7 @@ def absolute(setting: str, path: str) -> Path:
 
 def prepare(settings: Settings) -> Settings:
     """Check the settings against the data, and fill in those left open. Nothing is trained."""
-    settings = with_budgets(settings)
+    settings, goal = with_budgets(settings), _goal(settings)
     # Workers have working directories of their own.
     files = {name: getattr(settings.task, name) for name in ("data", "weights")}
     full = {name: absolute(name, path) for name, path in files.items() if path}
@@ -59,6 +66,8 @@ def prepare(settings: Settings) -> Settings:
     settings = replace(settings, task=replace(settings.task, **found))
     task = with_choices(settings.task, settings.num_leaves, settings.seed)
     settings = replace(settings, task=task)
+    if goal.target_accuracy is not None and workload_here(settings).data.encoding.classes is None:
+        raise SettingError("target_accuracy needs classes, and this is a regression. Leave it out.")
     plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
     require_room(settings, workload_here(settings), plan)
     return settings
@@ -70,30 +79,54 @@ def workload_here(settings: Settings) -> Workload:
 
 
 @contextmanager
-def training(grid: Grid, settings: Settings) -> Iterator[Iterator[Round]]:
-    """Make the grid's nodes and the relays ready, and give the rounds to iterate over."""
+def training(
+    grid: Grid, settings: Settings, snapshot: Snapshot | None = None
+) -> Iterator[Iterator[Round]]:
+    """Make the nodes and the relays ready, and give the rounds after any snapshot's."""
     state = workload_here(settings).state
     arrays = ArrayRecord({name: Array(values) for name, values in state.arrays().items()})
     weighted = settings.protocol.weighted_by_key is not None
     config = ConfigRecord({"workload": Workload.describe(settings), "weighted": weighted})
     nodes = Nodes.find(grid, config, settings.timeout)
     with closing(start_method(settings, nodes, arrays, workload_here(settings))) as method:
-        yield _rounds(settings, nodes, method, arrays, config)
+        first = snapshot.round_number + 1 if snapshot else 1
+        arrays = method.restore(snapshot) if snapshot else arrays
+        _goal(settings).require_affordable(method.total_after, first)
+        yield _rounds(settings, nodes, method, arrays, config, first)
 
 
 def _rounds(
-    settings: Settings, nodes: Nodes, method: Method, arrays: ArrayRecord, config: ConfigRecord
+    settings: Settings,
+    nodes: Nodes,
+    method: Method,
+    arrays: ArrayRecord,
+    config: ConfigRecord,
+    first: int,
 ) -> Iterator[Round]:
-    for number in range(1, settings.num_rounds + 1):
+    goal, progress = _goal(settings), method.progress
+    for number in range(first, settings.num_rounds + 1):
         began = time.perf_counter()
         replies = nodes.ask(method.strategy.configure_train(number, arrays, config, nodes.grid))
         # Neither result is None, because `ask` got every reply.
         arrays, metrics = cast(Any, method.strategy.aggregate_train(number, replies))
-        mixing, loss = method.mixing(replies, metrics), metrics["loss"]
+        mixing, loss = method.mixing(replies, metrics), metrics.get("loss", nan)
         _require_converging(settings, number, loss, mixing)
-        due = number % settings.eval_every == 0 or number == settings.num_rounds
+        ends_by = "num_rounds" if number == settings.num_rounds else None
+        if not (ends_by or goal.affords(method.total_after, number + 1)):
+            ends_by = "max_bytes"
+        due = ends_by or number % settings.eval_every == 0
         evaluation = method.evaluate(arrays, config) if due else None
-        yield Round(number, time.perf_counter() - began, loss, mixing, evaluation, arrays)
+        if evaluation and goal.is_reached(evaluation.spreads().get("accuracy", {}).get("mean")):
+            ends_by = "target_accuracy"
+        cost = progress.ledger.settle() if ends_by else progress.ledger.last
+        seconds = time.perf_counter() - began
+        yield Round(number, seconds, loss, cost, mixing, evaluation, arrays, ends_by, progress)
+        if ends_by:
+            return
+
+
+def _goal(settings: Settings) -> Goal:
+    return Goal(settings.target_accuracy, settings.max_bytes)
 
 
 def _require_converging(settings: Settings, number: int, loss: float, mixing: Mixing) -> None:

@@ -1,12 +1,14 @@
 """Every setting of an experiment, declared once for `tgl run` and `flwr run`."""
 
 from dataclasses import dataclass, field
-from math import inf
 
 from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
 from tgl_flower.app.tasks import Task
 from tgl_flower.declaration import setting
-from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.errors import require_choice, require_count, require_number
+from tgl_flower.protocols.faults import Faults
+from tgl_flower.protocols.timing import Links
+from tgl_flower.relays.wire import FORMATS
 
 
 @dataclass
@@ -20,9 +22,7 @@ class Theory:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            may_be_zero = name in {"noise", "heterogeneity"}
-            if not (0 < value < inf or (may_be_zero and value == 0)):
-                raise SettingError(f"{name}={value} is out of range. Give a positive number.")
+            require_number(name, value, zero=name in {"noise", "heterogeneity"})
 
 
 @dataclass
@@ -31,20 +31,26 @@ class Settings:
 
     task: Task = field(default_factory=Task)
     protocol: ProtocolSettings = field(default_factory=TGLSettings)
+    faults: Faults = field(default_factory=Faults)
+    network: Links = field(default_factory=Links)
     theory: Theory = field(default_factory=Theory)
     num_leaves: int = setting(100, "leaves, each with its own share of the training set")
     num_rounds: int = setting(30, "rounds of training and mixing")
     eval_every: int = setting(10, "rounds between evaluations; the last round always has one")
+    target_accuracy: float | None = setting(None, "stop once the leaves' mean accuracy is this")
+    max_bytes: float | None = setting(None, "stop before the round that would send more in all")
     train_all: bool = setting(False, "also train the leaves that no relay drew, for cd_before")
     seed: int = setting(0, "fixes the partition, start model, batches and graphs")
     device: str = setting("cpu", "cpu or cuda, for the leaves")
     precision: str = setting("fp32", "fp32, or bf16 for products; weights and sums stay fp32")
+    wire: str = setting("fp32", "fp32, bf16 or int8: the form in which models travel")
     engine: str = setting("local", "local (in this process) or ray")
     ray_address: str | None = setting(None, "a Ray cluster to attach to; null starts a Ray here")
     num_workers: int | None = setting(None, "Ray workers that share the leaves; null chooses")
     leaf_num_gpus: float | None = setting(None, "the GPU fraction of each worker; null chooses")
     parallel_jobs: int | None = setting(None, "a sweep's jobs at once on Ray; null is all that fit")
     timeout: float = setting(3600.0, "seconds after which a silent worker counts as hung")
+    checkpoints: bool = setting(True, "keep checkpoints, for `tgl resume`")
     out: str | None = setting(None, "the run folder; null makes a new one under runs/")
 
     def __post_init__(self) -> None:
@@ -53,4 +59,5 @@ class Settings:
         require_count("eval_every", self.eval_every)
         require_count("seed", self.seed, least=0)
         require_choice("precision", self.precision, ["fp32", "bf16"])
+        require_choice("wire", self.wire, FORMATS)
         require_choice("engine", self.engine, ["local", "ray"])

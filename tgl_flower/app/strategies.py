@@ -7,9 +7,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from numpy.random import Generator
+
 from tgl_flower import protocols
 from tgl_flower.app.algorithms import gradient_strategy
 from tgl_flower.app.protocol_settings import (
+    AveragingSettings,
     GradientSettings,
     GraphSettings,
     OwnSettings,
@@ -19,7 +22,7 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import SettingError, TGLError, require_count
 from tgl_flower.imports import import_named, is_import_path
-from tgl_flower.protocols import GraphFamily, Protocol, Tiered, read_edge_list
+from tgl_flower.protocols import GraphFamily, Protocol, RoundPlan, Tiered, read_edge_list
 from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
 from tgl_flower.strategy import TGL, Gossip
@@ -42,6 +45,19 @@ _RELAY_GRAPHS = [*BUDGETED, *FIXED]
 _FILE_ENDINGS = ".csv", ".edgelist", ".edges", ".tsv", ".txt"
 
 
+class _OneServer:
+    """FedAvg as a protocol, for any number of leaves."""
+
+    def plan(self, num_leaves: int, round_number: int, rng: Generator) -> RoundPlan:
+        return Tiered(1, num_leaves, 0, 1).plan(num_leaves, round_number, rng)
+
+
+def runs_on_relays(settings: Settings) -> bool:
+    """FedAvg is Flower's own, unless it must compress or fail, which takes a relay as server."""
+    simulated = settings.wire != "fp32" or settings.faults.change_plans
+    return simulated or isinstance(settings.protocol, RelaySettings)
+
+
 def protocol_of(settings: Settings) -> Protocol:
     """The protocol that the settings describe. FedAvg's is one relay that draws every leaf."""
     if isinstance(settings.protocol, RelaySettings):
@@ -51,9 +67,9 @@ def protocol_of(settings: Settings) -> Protocol:
 
 def with_budgets(settings: Settings) -> Settings:
     """The settings with open budgets and full paths filled in. Refuses what cannot run."""
-    if not isinstance(given := settings.protocol, RelaySettings):
+    if not runs_on_relays(settings):
         return settings
-    strategy = gossip_strategy(settings)
+    given, strategy = settings.protocol, gossip_strategy(settings)
     strategy.require_fit(settings.num_leaves)
     protocol = strategy.protocol_for(settings.num_leaves)
     filled: dict[str, Any] = {}
@@ -73,9 +89,10 @@ def with_budgets(settings: Settings) -> Settings:
 def gossip_strategy(settings: Settings, **more: Any) -> Gossip:
     """The strategy of a protocol that runs on relays, with `more` of its keywords."""
     given, own = settings.protocol, settings.protocol.keywords()
-    keywords = {f.name: own.pop(f.name) for f in fields(RelaySettings) if f.name in own} | more
-    keywords.update(seed=settings.seed)
-    if keywords["relay_actors"] is not None:
+    keywords = {f.name: own.pop(f.name) for f in fields(AveragingSettings) if f.name in own} | more
+    keywords.update(seed=settings.seed, wire=settings.wire)
+    keywords.update(faults=settings.faults, network=settings.network)
+    if keywords.get("relay_actors") is not None:
         require_count("relay_actors", keywords["relay_actors"], most=MAX_ACTORS)
     if settings.engine == "local":
         keywords["relay_actors"] = 0  # even if an earlier job of the sweep started Ray
@@ -93,7 +110,7 @@ def gossip_strategy(settings: Settings, **more: Any) -> Gossip:
         return gradient_strategy(settings, given, graph, **keywords)
     if isinstance(given, OwnSettings):
         return Gossip(_own("protocol", given.name, given.arguments), **keywords)
-    return Gossip(_BUILT_IN[given.name](**own), **keywords)
+    return Gossip(_BUILT_IN.get(given.name, _OneServer)(**own), **keywords)
 
 
 def _graph(setting: str, source: str, seed: int, known: Collection[str] = ()) -> Protocol:

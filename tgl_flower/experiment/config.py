@@ -2,11 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from itertools import islice, product
 from math import prod
+from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize
@@ -28,6 +30,8 @@ from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.experiment.presets import read_preset
 from tgl_flower.imports import import_named, is_import_path
+from tgl_flower.protocols.faults import Faults
+from tgl_flower.protocols.timing import Links
 
 MAX_JOBS = 10_000
 
@@ -36,6 +40,12 @@ _RUN_CONFIG_LISTS = {"task", "protocol", "seed"}
 _PATHS = {"task.data", "task.weights", "protocol.graph", "protocol.gossip_graph"}
 # Under `flwr run`, Flower's own federation config says where the nodes run.
 _TGL_RUN_ONLY = {"engine", "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"}
+# What a resumed run may change: when it ends, what it records, and where it runs.
+MAY_CHANGE = [
+    *("num_rounds", "target_accuracy", "max_bytes", "eval_every", "checkpoints", "timeout"),
+    *("device", *sorted(_TGL_RUN_ONLY), "protocol.relay_actors", "protocol.relay_num_gpus"),
+    "protocol.relay_timeout",
+]
 _OWN = "own"  # Hydra's name for every class of a user's
 # The keys of `flwr run` are fixed, so this one carries all of such a class's: "spokes=3 hub=0".
 _ARGUMENTS = "protocol.arguments"
@@ -48,13 +58,14 @@ def declared(prefix: str, kind: Any) -> dict[str, Any]:
 
 # Every key that can be overridden, with the dataclass field that declares it.
 FIELDS = declared("", Settings) | declared("task.", Task) | declared("theory.", Theory)
+FIELDS |= declared("faults.", Faults) | declared("network.", Links)
 for _kind in PROTOCOLS.values():
     FIELDS |= declared("protocol.", _kind)
 
 # `flwr run` has the same keys, without their group: TOML cannot hold both `task` and `task.lr`.
 RUN_CONFIG_KEYS = {
     key.rpartition(".")[2].replace("_", "-"): key
-    for key in [*_GROUPS, *FIELDS, _ARGUMENTS, "preset"]
+    for key in [*_GROUPS, *FIELDS, _ARGUMENTS, "preset", "resume"]
     if key not in _TGL_RUN_ONLY
 }
 
@@ -107,7 +118,7 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
     for name, value in run_config.items():
         require_choice("run-config key", name, RUN_CONFIG_KEYS)
         key = RUN_CONFIG_KEYS[name]
-        if value == "" or key == "preset":
+        if value == "" or key in ("preset", "resume"):
             continue
         if key == _ARGUMENTS:
             pairs = re.split(r"[\s,]+(?=\w+=)", str(value).strip())
@@ -119,6 +130,25 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
         else:
             values[key] = [str(value)]
     return _jobs(_over_preset(values, str(run_config.get("preset", ""))), sweep=False)
+
+
+def recorded_settings(
+    recorded: Mapping[str, Any], changes: Mapping[str, str], out: Path
+) -> Settings:
+    """The settings in a run's config.yaml, with those that its resumption changes."""
+    for key in changes:
+        if key not in MAY_CHANGE:
+            raise SettingError(
+                f"{key} cannot change when a run is resumed. These can: {', '.join(MAY_CHANGE)}. "
+                "For anything else, start a new run."
+            )
+    with _naming_the_bad_value():
+        kind = settings_class(str(recorded.get("protocol", {}).get("name")))
+        schema = OmegaConf.structured(Settings(protocol=kind()))
+        config = OmegaConf.merge(schema, dict(recorded, out=str(out)))
+        for key, value in changes.items():
+            OmegaConf.update(config, key, _parse(f"{key}={value}").value())
+        return cast(Settings, OmegaConf.to_object(config))
 
 
 def _over_preset(given: dict[str, list[str]], preset: str | None) -> dict[str, list[str]]:
@@ -165,10 +195,16 @@ def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
 
 
 def _compose(overrides: Mapping[str, str]) -> Settings:
-    try:
+    with _naming_the_bad_value():
         with initialize(version_base=None):
             config = compose("tgl", [f"{key}={value}" for key, value in overrides.items()])
         return cast(Settings, OmegaConf.to_object(config))
+
+
+@contextmanager
+def _naming_the_bad_value() -> Iterator[None]:
+    try:
+        yield
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ or error
         key = str(getattr(cause, "full_key", None) or "A setting")

@@ -4,49 +4,36 @@ import hashlib
 import json
 import re
 import time
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from itertools import count
-from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from filelock import BaseFileLock
 from omegaconf import OmegaConf
 from safetensors.numpy import save
 
-from tgl_flower.app.methods import Mixing
 from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import RunError, SettingError
+from tgl_flower.experiment.summary import FORMAT_VERSION, Summary, Target, json_number, line_of
 from tgl_flower.protocols import Tiered, theory
+from tgl_flower.strategy.checkpoints import claim, require_known_format, sync, write_durably
 
-FORMAT_VERSION = 1
+__all__ = ["RunFolder", "Summary", "job_folder", "new_folder", "read_config", "require_free"]
 
+_LINES = "metrics.jsonl", "leaves.jsonl"
 _FILES = (
     "config.yaml",
-    "metrics.jsonl",
-    "leaves.jsonl",
+    *_LINES,
+    "checkpoint",
     "summary.json",
     "model.safetensors",
     "preprocessing.json",
 )
-
-
-@dataclass
-class Summary:
-    """The contents of `summary.json`."""
-
-    format_version: int = FORMAT_VERSION
-    status: str = "failed"
-    error: str | None = None
-    rounds: int = 0
-    seconds: float = 0.0
-    edges_per_round: float = 0
-    bytes_sent: int = 0
-    accuracy: dict[str, float] | None = None
-    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # the other measures
-    theory: dict[str, Any] = field(default_factory=dict)
 
 
 def new_folder(name: str) -> Path:
@@ -76,54 +63,81 @@ def require_free(folder: Path) -> None:
     if taken := [name for name in _FILES if (folder / name).exists()]:
         raise SettingError(
             f"{folder} already holds a run ({taken[0]}), and it stays as it is. "
-            "Choose another out, or move that folder."
+            "Choose another out, move that folder, or go on with it: `tgl resume`."
         )
 
 
-class RunFolder:
-    """Writes one run as it goes."""
+def read_config(folder: Path) -> dict[str, Any]:
+    """The settings that a run recorded."""
+    try:
+        config = cast(Any, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
+        version = int(config.pop("format_version"))
+    except FileNotFoundError:
+        raise SettingError(
+            f"{folder} holds no run: it has no config.yaml. Give a folder that `tgl run` wrote."
+        ) from None
+    except Exception as error:  # of the file system, of the text's encoding, or of YAML
+        raise SettingError(
+            f"Cannot read {folder / 'config.yaml'} ({' '.join(str(error).split())}). Restore it."
+        ) from error
+    require_known_format(folder, version, FORMAT_VERSION)
+    return dict(config)
 
-    def __init__(self, path: Path, settings: Settings | None) -> None:
-        """Claim `path`. A job whose settings could not be read has only a summary."""
+
+class RunFolder:
+    """Writes one run as it goes. No other run can use the folder until `release`."""
+
+    def __init__(
+        self, path: Path, settings: Settings | None, done: int = 0, lock: BaseFileLock | None = None
+    ) -> None:
+        """Claim `path`, or with its `lock` take up its run after round `done`.
+
+        A job whose settings could not be read has only a summary.
+        """
         self.path = path
         self.summary = Summary()
         self._last: Round | None = None
-        self._edges = 0
         self._settings = settings
-        require_free(path)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            # Of two runs that start at once, only one can create this file.
-            (path / "metrics.jsonl").touch(exist_ok=False)
-        except OSError as error:
-            raise _unwritable(path, error) from error
+        self._lock = lock or claim(path)
+        if lock is None:
+            require_free(path)
+        lines = {name: self._lines_until(name, done) for name in _LINES}
+        for line in lines["metrics.jsonl"]:
+            self.summary.add(json.loads(line))
+        if len(lines["metrics.jsonl"]) != done:
+            raise SettingError(
+                f"{path / 'metrics.jsonl'} lacks some of the {done} rounds that the checkpoint has "
+                f"done. Restore it, or delete {path / 'checkpoint'} to begin the run again."
+            )
         if settings is not None:
+            if settings.target_accuracy is not None:
+                self.summary.target = Target(settings.target_accuracy)
+            if lock is not None:  # first, as it may say that the run has finished
+                self._write_summary()
             config = {"format_version": FORMAT_VERSION, **asdict(settings), "out": str(path)}
             self._write("config.yaml", OmegaConf.to_yaml(config).encode())
+            for name, its in lines.items():
+                self._write(name, b"".join(its))
+            self._write_summary()
 
     def record(self, done: Round) -> None:
         """Append a round to `metrics.jsonl`."""
-        line: dict[str, Any] = {
-            "round": done.number,
-            "seconds": done.seconds,
-            "train_loss": done.train_loss,
-        }
-        line |= _measures(done.mixing)
         if done.evaluation is not None:
-            leaves, mean_model = done.evaluation.leaves, done.evaluation.mean_model
-            scores: dict[str, Any] = done.evaluation.spreads()
-            scores["mean_model"] = {name: _number(x) for name, x in mean_model.items()}
-            line |= scores
-            self.summary.accuracy, self.summary.scores = scores.pop("accuracy", None), scores
-            each = {name: [_number(x) for x in v.tolist()] for name, v in leaves.items()}
+            leaves = done.evaluation.leaves.items()
+            each = {name: [json_number(x) for x in values.tolist()] for name, values in leaves}
             self._append("leaves.jsonl", {"round": done.number, **each})
-        self._append("metrics.jsonl", line)
-        self._last, self._edges = done, self._edges + done.mixing.edges
-        self.summary.rounds = done.number
-        self.summary.seconds += done.seconds
-        self.summary.bytes_sent += done.mixing.bytes_sent
-        whole, rest = divmod(self._edges, done.number)
-        self.summary.edges_per_round = self._edges / done.number if rest else whole
+        self._append("metrics.jsonl", line := line_of(done))
+        self._last = done
+        self.summary.add(line)
+        if done.ends_by:
+            self.summary.end(done.ends_by)
+
+    def flush(self) -> None:
+        """Put the rounds so far on the disk, as a checkpoint counts on them."""
+        with self._writing():
+            for name in _LINES:
+                sync(self.path / name)
+        self._write_summary()
 
     def finish(self, status: str, error: str | None = None) -> None:
         """Write the mean model of the last whole round, and then the summary."""
@@ -135,34 +149,47 @@ class RunFolder:
             with suppress(SettingError):  # a user's protocol may have no plan for a later round
                 self.summary.theory = _theory(self._settings)
         self.summary.status, self.summary.error = status, error
+        self._write_summary()
+
+    def release(self) -> None:
+        """Let other runs use the folder."""
+        self._lock.release(force=True)
+
+    def _lines_until(self, name: str, last: int) -> list[bytes]:
+        """A file's whole lines, up to a round. A kill may have cut off a later one."""
+        lines = []
+        with suppress(FileNotFoundError, ValueError), (self.path / name).open("rb") as file:
+            for line in file:
+                if not line.endswith(b"\n") or json.loads(line)["round"] > last:
+                    break
+                lines.append(line)
+        return lines
+
+    def _write_summary(self) -> None:
         self._write("summary.json", json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
 
     def _append(self, name: str, line: dict[str, Any]) -> None:
-        with (self.path / name).open("a") as lines:
+        with self._writing(), (self.path / name).open("a") as lines:
             lines.write(json.dumps(line) + "\n")
 
     def _write(self, name: str, data: bytes) -> None:
         partial = self.path / f".{name}.partial"
-        partial.write_bytes(data)
-        partial.replace(self.path / name)
+        with self._writing():
+            try:
+                write_durably(partial, data)
+                partial.replace(self.path / name)
+            finally:
+                partial.unlink(missing_ok=True)
 
-
-def _measures(mixing: Mixing) -> dict[str, Any]:
-    edges, dropped = vars(mixing.traffic), mixing.dropped_gradients
-    return {
-        "edges": mixing.edges,
-        "bytes_sent": mixing.bytes_sent,
-        "edges_at": edges,
-        "bytes_at": {name: count * mixing.model_bytes for name, count in edges.items()},
-        "cd_before": mixing.cd_before,
-        "cd_after": mixing.cd_after,
-        "cd_ratio": mixing.cd_after / mixing.cd_before if mixing.cd_before else None,
-        **({} if dropped is None else {"dropped_gradients": dropped}),
-    }
-
-
-def _number(value: float) -> float | None:
-    return value if isfinite(value) else None  # JSON has no NaN
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"Cannot write to {self.path}: {error.strerror}. Its checkpoints are intact. Make "
+                "room, and resume the run."
+            ) from error
 
 
 def _theory(settings: Settings) -> dict[str, Any]:

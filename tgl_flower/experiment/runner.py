@@ -1,16 +1,23 @@
-"""Runs one job, and records it in its folder."""
+"""Runs one job, from its start or from a checkpoint, and records it in its folder."""
 
+import json
+import shlex
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from flwr.serverapp import Grid
 
 from tgl_flower.app.server import Round, absolute, prepare, training
 from tgl_flower.app.settings import Settings
-from tgl_flower.errors import TGLError
+from tgl_flower.app.signals import stop_requested, stopping_between_rounds
+from tgl_flower.errors import SettingError, TGLError
+from tgl_flower.experiment.config import recorded_settings
 from tgl_flower.experiment.console import Display
-from tgl_flower.experiment.run_folder import RunFolder, new_folder, require_free
+from tgl_flower.experiment.identity import identity_of
+from tgl_flower.experiment.run_folder import RunFolder, new_folder, read_config, require_free
+from tgl_flower.strategy.checkpoints import Checkpoints, claim
 
 GridFor = Callable[[Settings], Grid]
 
@@ -41,23 +48,83 @@ def run_job(
 ) -> None:
     """Run prepared settings. The folder is made only once the nodes and relays are ready."""
     with training(grid, settings) as rounds:
-        _follow(rounds, settings, make_folder(), display)
+        folder = make_folder()
+        _follow(rounds, settings, folder, _checkpoints(folder.path, settings), display)
+
+
+def resume(path: Path, overrides: Mapping[str, str], grid_for: GridFor, display: Display) -> None:
+    """Go on with the run in a folder. Nothing in it changes until its next round can start."""
+    settings = recorded_settings(read_config(path), overrides, path)
+    with claim(path) as lock:
+        if _has_finished(path) and not overrides.keys() - {"engine"}:
+            display.say(f"{path} has finished. To extend it, give a higher num_rounds.")
+            return
+        settings = prepare(settings)
+        checkpoints = _checkpoints(path, settings)
+        snapshot = checkpoints.latest()
+        done = snapshot.round_number if snapshot else 0
+        if done >= settings.num_rounds:
+            raise SettingError(
+                f"{path} has done {done} rounds, so num_rounds={settings.num_rounds} leaves "
+                "nothing to do. Raise it."
+            )
+        with training(grid_for(settings), settings, snapshot) as rounds:
+            folder = RunFolder(path, settings, done, lock)
+            display.say(f"Resuming {path} after round {done}.")
+            _follow(rounds, settings, folder, checkpoints, display)
+    display.table({settings.protocol.name: folder.summary})
+    display.say(f"Run folder: {path}")
 
 
 def _follow(
-    rounds: Iterator[Round], settings: Settings, folder: RunFolder, display: Display
+    rounds: Iterator[Round],
+    settings: Settings,
+    folder: RunFolder,
+    checkpoints: Checkpoints,
+    display: Display,
 ) -> None:
-    display.heading(settings)
     try:
-        for done in display.progress(rounds, settings.num_rounds):
-            folder.record(done)
-    except Exception as error:
-        folder.finish("failed", explain(error))
+        display.heading(settings)
+        with stopping_between_rounds():
+            for done in display.progress(rounds, settings.num_rounds):
+                folder.record(done)
+                stopping = bool(done.ends_by) or stop_requested.is_set()
+                if done.ends_by:  # first, so that a last checkpoint always has its summary
+                    folder.finish("finished")
+                if settings.checkpoints and (stopping or checkpoints.due(done.progress.num_bytes)):
+                    folder.flush()
+                    checkpoints.save(done.progress.snapshot(done.number, done.mean_model))
+                if stopping and not done.ends_by:
+                    raise KeyboardInterrupt
+    except BaseException as error:
+        _end_early(folder, error, display)
         raise
-    except BaseException:
-        folder.finish("interrupted")
-        raise
-    folder.finish("finished")
+    finally:
+        folder.release()
+    if (target := folder.summary.target) is not None:
+        display.say(f"  {target}")
+
+
+def _end_early(folder: RunFolder, error: BaseException, display: Display) -> None:
+    if folder.summary.status == "finished":
+        return
+    with suppress(TGLError):  # a full disk must not hide the error that it caused
+        if isinstance(error, Exception):
+            folder.finish("failed", explain(error))
+        else:
+            folder.finish("interrupted")
+    if "diverged" not in str(error):
+        display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
+
+
+def _checkpoints(path: Path, settings: Settings) -> Checkpoints:
+    return Checkpoints(path / "checkpoint", identity_of(settings))
+
+
+def _has_finished(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return bool(json.loads((path / "summary.json").read_bytes())["status"] == "finished")
+    return False
 
 
 def out_of(settings: Settings) -> Path | None:

@@ -9,25 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import coo_array, csr_array, eye_array
 
 from tgl_flower.errors import SettingError, TGLError
+from tgl_flower.protocols.traffic import Flow
+from tgl_flower.protocols.traffic import Traffic as Traffic
 from tgl_flower.randomness import Purpose, stream
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """A round's model-sized messages, by stage. What a node gives itself is free."""
-
-    push: int
-    gossip: int
-    pull: int
-    busiest: int  # models in plus out at the busiest node, leaf or relay
-
-    @property
-    def edges(self) -> int:
-        """In all three stages."""
-        return self.push + self.gossip + self.pull
 
 
 @dataclass(frozen=True)
@@ -58,19 +45,21 @@ class RoundPlan:
         itself = eye_array(graph.shape[0], format="csr")
         return cls(itself, [graph], itself, tiered=False)
 
+    def ends(self, stage: str, links: coo_array) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The senders and the receivers of a stage's entries, as the nodes of a `Flow`."""
+        from_relays, to_relays = self.tiered and stage != "push", self.tiered and stage != "pull"
+        return ~links.col if from_relays else links.col, ~links.row if to_relays else links.row
+
+    @property
+    def flows(self) -> list[Flow]:
+        """The round's messages."""
+        stages = [("push", self.push), *(("gossip", h) for h in self.gossip), ("pull", self.pull)]
+        return [Flow.of(name, *self.ends(name, stage.tocoo())) for name, stage in stages]
+
     @property
     def traffic(self) -> Traffic:
         """The round's edges in each stage, and the load on its busiest node."""
-        at_relays = np.zeros(self.push.shape[0], dtype=np.int64)
-        for hop in self.gossip:
-            at_relays += _received(hop) + _sent(hop) - 2 * (hop.diagonal() != 0)
-        gossip = int(at_relays.sum()) // 2
-        if not self.tiered:
-            return Traffic(0, gossip, 0, int(at_relays.max(initial=0)))
-        at_relays += _received(self.push) + _sent(self.pull)
-        at_leaves = _sent(self.push) + _received(self.pull)
-        busiest = max(at_relays.max(initial=0), at_leaves.max(initial=0))
-        return Traffic(int(self.push.nnz), gossip, int(self.pull.nnz), int(busiest))
+        return Traffic.of(self.flows)
 
     @property
     def edges(self) -> int:
@@ -124,12 +113,20 @@ def rows(stage: csr_array) -> Iterator[list[tuple[int, float]]]:
     return (pairs[start:stop] for start, stop in pairwise(stage.indptr.tolist()))
 
 
-def _received(stage: csr_array) -> NDArray[np.int64]:
-    return np.asarray(np.diff(stage.indptr), dtype=np.int64)
+def columns(stage: csr_array) -> dict[int, list[tuple[int, float]]]:
+    """The (row, weight) pairs of each column that has any, in order."""
+    by_sender = stage.T.tocsr()
+    used = np.flatnonzero(np.diff(by_sender.indptr))
+    return dict(zip(used.tolist(), rows(by_sender[used]), strict=True))
 
 
-def _sent(stage: csr_array) -> NDArray[np.int64]:
-    return np.bincount(stage.indices, minlength=stage.shape[1])
+def distinct_rows(stage: csr_array) -> tuple[csr_array, list[int]]:
+    """The rows that differ, and each row's place among them."""
+    entries = np.column_stack([stage.indices, stage.data]).tobytes()  # 16 bytes each
+    seen: dict[bytes, int] = {}
+    spans = pairwise((stage.indptr * np.int64(16)).tolist())
+    places = [seen.setdefault(entries[start:stop], len(seen)) for start, stop in spans]
+    return stage[np.unique(places, return_index=True)[1]], places
 
 
 def _weights(stage: str, given: Any, shape: tuple[int, int] | None = None) -> csr_array:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from tgl_flower.relays.exchange import Errand, Exchange, Mixed
+from tgl_flower.relays.exchange import Exchange, Mixed
 from tgl_flower.relays.host import Move
 from tgl_flower.relays.network import Network
-from tgl_flower.relays.recipes import Key, Recipe, keys_of, recipe_of
+from tgl_flower.relays.push import Errand
+from tgl_flower.relays.recipes import Key, Recipe, recipe_of
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.updates.algorithm import Algorithm, Step
 
@@ -18,8 +20,8 @@ class Descent(Exchange):
     model, it pushes that model as the pass left it, which is how buffers such as BatchNorm's move.
     """
 
-    def __init__(self, network: Network, start: Vector, num_leaves: int) -> None:
-        super().__init__(network, start, num_leaves)
+    def __init__(self, network: Network, start: Vector, num_leaves: int, *savings: Any) -> None:
+        super().__init__(network, start, num_leaves, *savings)
         self.weights = [1.0] * num_leaves  # push-sum's; only SGP changes them
         self.minibatches = [0] * num_leaves  # how many each leaf has had
         self._cd_before = 0.0
@@ -45,8 +47,9 @@ class Descent(Exchange):
 
     def descend(self, step: Step, algorithm: Algorithm, lr: float, last: bool = True) -> int:
         """Move and mix the models. Return how many cross-gradients were missing or not finite."""
-        for agent, (key, _) in self._holdings.items():
+        for agent, (key, _) in self.holdings.items():
             self.leaves[agent] = recipe_of([(key, 1.0)])
+        self.holdings = {}
         self.version += 1
         moves: dict[int, list[Move]] = defaultdict(list)
         for agent in step.agents:
@@ -57,18 +60,17 @@ class Descent(Exchange):
         work = {host: (its, algorithm, lr, measured) for host, its in moves.items()}
         usable = sum(self.network.call("descend", work))
         if measured:
-            idle = (recipe for leaf, recipe in enumerate(self.leaves) if leaf not in step.agents)
-            self._cd_before, _ = self._survey(idle, with_trained=True)
+            self._cd_before = self._distance_before(step.agents)
         for agent in step.agents:
             self.leaves[agent] = recipe_of([(Key(self.version, agent), 1.0)])
         self._push_sum(step)
-        self.network.call_all("retain", keys_of(self.leaves))
+        if not last:
+            self._retain()
         return sum(map(len, step.agents.values())) - usable
 
     def observed(self) -> Mixed:
         """What can be seen of the round that has just had its last step."""
-        cd_after, mean = self._survey(self.leaves, with_trained=False)
-        return Mixed(mean, self._cd_before, cd_after)
+        return self._observed(self._cd_before)
 
     def _push_sum(self, step: Step) -> None:
         mixed = {}

@@ -1,39 +1,28 @@
 """Carries out round plans on a network of relay hosts, without handling their models."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
 
+import numpy as np
 from scipy.sparse import csr_array
 
-from tgl_flower.protocols.plan import RoundPlan, rows
+from tgl_flower.errors import RunError
+from tgl_flower.protocols.asynchrony import staleness_weight
+from tgl_flower.protocols.plan import RoundPlan, columns, distinct_rows, rows
+from tgl_flower.relays.momentum import Momentum
 from tgl_flower.relays.network import Network
+from tgl_flower.relays.push import Errand
 from tgl_flower.relays.recipes import START, Key, Recipe, keys_of, recipe_of
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.wire import Wire
 
-# For each relay that has a model at this stage: where it is stored, and the weight behind it.
-_Holdings = dict[int, tuple[Key, float]]
+_RECOVERIES = 5  # in one round
 
-
-@dataclass(frozen=True)
-class Errand:
-    """One leaf's part in a round: the model it starts from, and the relays that drew it."""
-
-    leaf: int
-    recipe: Recipe
-    targets: list[tuple[int, float]]
-    # If not 0, the leaf does not train: it takes a gradient on this one of its minibatches.
-    minibatch: int = 0
-
-    @property
-    def owner(self) -> int:
-        """The agent whose model a gradient is taken of."""
-        return self.targets[0][0]
-
-    @property
-    def is_own(self) -> bool:
-        """Whether that is the leaf itself. If not, it is a cross-gradient."""
-        return self.owner == self.leaf
+# Stored models that a receiver hears, each with the weight that it gives it.
+_Terms = list[tuple[Key, float]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +31,27 @@ class Observation:
 
     measured: int = 0  # the leading values in the consensus distance; senders push their moments
     train_all: bool = False  # also train the leaves that no relay drew
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The leaves that do not simply train and push, if a relay draws them."""
+
+    resting: Collection[int] = ()  # they do not train
+    stranded: Collection[int] = ()  # they will hear no relay, and keep the model that they train
+    delayed: Mapping[int, float] = field(default_factory=dict)  # they begin a trip, due then
+
+
+@dataclass
+class Trip:
+    """A leaf's model on its way to the relays that drew it, for one round or for several."""
+
+    round_number: int
+    key: Key  # where it waits, once pushed
+    start: Recipe  # the leaf may yet have to pull it
+    targets: list[tuple[int, float]]
+    due: float = inf  # the simulated seconds that it still takes
+    weight: float | None = None  # known once it is pushed
 
 
 @dataclass(frozen=True)
@@ -58,83 +68,212 @@ class Exchange:
 
     Weights travel with the models, and each receiver divides by the weight that arrived. So a
     missing sender needs no special case, and with equal weights a round is the plan's product.
+    A relay or a leaf that hears nothing keeps the model that it has.
     """
 
-    def __init__(self, network: Network, start: Vector, num_leaves: int) -> None:
+    def __init__(
+        self,
+        network: Network,
+        start: Vector,
+        num_leaves: int,
+        wire: Wire | None = None,
+        momentum: Momentum | None = None,
+    ) -> None:
         self.network = network
-        self.leaves: list[Recipe] = [recipe_of([(START, 1.0)])] * num_leaves
-        self.version = START.version
         self.observation = Observation()
-        self._holdings: _Holdings = {}
-        self._heard: set[int] = set()
-        network.call("store", {network.host_of(START.relay): (START, start)})
+        self.leaves: list[Recipe] = [recipe_of([(START, 1.0)])] * num_leaves
+        self.absent: Collection[int] = ()  # leaves that count in no mean and no distance
+        self.holdings: dict[int, tuple[Key, float]] = {}  # each relay's model, and its weight
+        self.earlier: dict[int, tuple[Key, int]] = {}  # for momentum: each relay's last z, and when
+        self.trips: dict[int, Trip] = {}  # by leaf
+        self.version, self.rounds, self.restarts = START.version, 0, 0
+        self._wire, self._momentum = wire, momentum
+        self._opened, self._heard = self.version, set[int]()
+        self._stranded: Collection[int] = ()
+        self._late: dict[int, _Terms] = {}
+        self._births = network.call_all("store", START, start)
 
-    def open(self, plan: RoundPlan, cohorts: Iterable[Iterable[int]]) -> dict[int, list[Errand]]:
+    @property
+    def members(self) -> list[Recipe]:
+        """The models of the leaves that are in the run."""
+        absent = self.absent
+        return [r for i, r in enumerate(self.leaves) if i not in absent] if absent else self.leaves
+
+    @property
+    def needed(self) -> set[Key]:
+        """The stored models that later rounds may read."""
+        return keys_of(set(self.leaves)) | self._needed_by_relays()
+
+    def open(
+        self, plan: RoundPlan, cohorts: Iterable[Sized], roles: Roles | None = None
+    ) -> dict[int, list[Errand]]:
         """Start a round. Return the errands of each sender, by its place in `cohorts`.
 
-        A leaf that no relay drew usually has none: the pull would discard its training.
+        The cohorts are consecutive runs of leaves. A leaf that no relay drew usually has no
+        errand: the pull would discard its training.
         """
-        self.version += 1
-        targets = list(rows(plan.push.T.tocsr()))
-        errands: dict[int, list[Errand]] = {}
+        roles, drawn = roles or Roles(), columns(plan.push)
+        own_version, self.version = self.version + 1, self.version + 2
+        self.rounds, self._opened, self._stranded = self.rounds + 1, self.version, roles.stranded
+        self._seat_relays(plan)
+        wanted = range(len(self.leaves)) if self.observation.train_all else drawn
+        leaves = sorted({*wanted, *roles.stranded}.difference(roles.resting, self.trips))
+        places = np.searchsorted(np.cumsum([len(cohort) for cohort in cohorts]), leaves, "right")
+        errands: dict[int, list[Errand]] = defaultdict(list)
         senders: dict[int, set[int]] = {host: set() for host in range(self.network.num_hosts)}
-        for sender, cohort in enumerate(cohorts):
-            for leaf in cohort:
-                if targets[leaf] or self.observation.train_all:
-                    errand = Errand(leaf, self.leaves[leaf], targets[leaf])
-                    errands.setdefault(sender, []).append(errand)
-                for relay, _ in targets[leaf]:
-                    senders[self.network.host_of(relay)].add(sender)
+        for leaf, sender in zip(leaves, places.tolist(), strict=True):
+            recipe, targets, keep = self.leaves[leaf], drawn.get(leaf, []), 0
+            if leaf in roles.delayed or leaf in roles.stranded:
+                keep = own_version
+            if leaf in roles.delayed:
+                key, due = Key(keep, leaf), roles.delayed[leaf]
+                self.trips[leaf], targets = Trip(self.rounds, key, recipe, targets, due), []
+            errands[sender].append(Errand(leaf, recipe, targets, keep=keep))
+            for relay, _ in targets:
+                senders[self.network.host_of(relay)].add(sender)
         self.network.call("open", {host: (self.version, its) for host, its in senders.items()})
-        return errands
+        return dict(errands)
 
-    def close(self) -> set[int]:
-        """End the push stage. Return the leaves whose models arrived."""
-        self._holdings, self._heard = {}, set()
-        for weights, leaves in self.network.call_all("close"):
-            self._holdings |= {r: (Key(self.version, r), w) for r, w in weights.items()}
+    def close(self, arrived: Iterable[int] = (), down: Collection[int] = ()) -> set[int]:
+        """End the push stage, and the trips of the leaves that `arrived`. Return those heard."""
+        self._heard, self._late, kept = set(), defaultdict(list), dict[Key, float]()
+        for host, (weights, leaves, its_kept) in enumerate(self.network.call_all("close")):
+            if weights is None:  # its relays have nothing until their peers' gossip
+                held = self.holdings.items()
+                self.holdings = {r: its for r, its in held if self.network.host_of(r) != host}
+            self.holdings |= {r: (Key(self.version, r), w) for r, w in (weights or {}).items()}
             self._heard |= leaves
+            kept |= its_kept
+        for key in kept:
+            if key.version == self._opened - 1 and key.relay in self._stranded:
+                self.leaves[key.relay] = recipe_of([(key, 1.0)])
+        for trip in self.trips.values():
+            trip.weight = kept.get(trip.key, trip.weight)
+        for leaf in sorted(arrived):
+            if (trip := self.trips.pop(leaf)).weight is not None:
+                self._heard.add(leaf)
+                weight = trip.weight * staleness_weight(self.rounds - trip.round_number)
+                for relay, share in trip.targets:
+                    self._late[relay] += [] if relay in down else [(trip.key, share * weight)]
         return self._heard
 
     def mix(self, plan: RoundPlan) -> Mixed:
         """Gossip and pull."""
-        cd_before = 0.0
-        if self.observation.measured:
-            idle = (recipe for leaf, recipe in enumerate(self.leaves) if leaf not in self._heard)
-            cd_before, _ = self._survey(idle, with_trained=True)
-        hops = [self._plan_hop(hop) for hop in plan.gossip]
-        for leaf, recipe, _ in self._receivers(plan.pull):
-            self.leaves[leaf] = recipe  # a leaf that hears nothing keeps the one it has
-        lasting = keys_of(set(self.leaves))
-        for hop in hops:
-            work: dict[int, dict[Key, Recipe]] = {h: {} for h in range(self.network.num_hosts)}
-            for recipe, key in hop.items():
-                work[self.network.host_of(key.relay)][key] = recipe
-            needed = lasting | keys_of(hop)
-            self.network.call("gossip", {host: (its, needed) for host, its in work.items()})
-        self.network.call_all("retain", lasting)
-        cd_after, mean = self._survey(self.leaves, with_trained=False)
-        return Mixed(mean, cd_before, cd_after)
+        cd_before = self._distance_before(self._heard) if self.observation.measured else 0.0
+        # All is planned first, so that each stage can reuse the room of what no later one needs.
+        calls: list[tuple[str, Mapping[Key, Any], set[Key]]] = []
+        self._plan_sums(calls, self._buffers(plan))
+        for hop in plan.gossip:
+            if hop.nnz > np.count_nonzero(hop.diagonal()):
+                self._plan_rounding(calls)
+                self._plan_sums(calls, self._receivers(hop))
+        self._plan_momentum(calls)
+        if plan.tiered:
+            self._plan_rounding(calls)
+        self._plan_pull(plan.pull)
+        if not plan.tiered:
+            self.holdings = {}  # they are the leaves' own models
+        needed = [self.needed]
+        for _, _, sources in reversed(calls):
+            needed.append(needed[-1] | sources)
+        for method, work, _ in calls:
+            self._share_out(method, work, needed.pop())
+        return self._observed(cd_before)
 
-    def _plan_hop(self, hop: csr_array) -> dict[Recipe, Key]:
-        """The models that a hop makes. Relays that hear the same senders share one."""
-        self.version += 1
-        made: dict[Recipe, Key] = {}
-        self._holdings = {
-            relay: (made.setdefault(recipe, Key(self.version, relay)), weight)
-            for relay, recipe, weight in self._receivers(hop)
-        }
-        return made
+    def _seat_relays(self, plan: RoundPlan) -> None:
+        """Relays begin with the start model. One that a grown run adds has none until it hears."""
+        relays = plan.push.shape[0]
+        if self.rounds == 1:
+            self.holdings = dict.fromkeys(range(relays if plan.tiered else 0), (START, 1.0))
+            self.earlier = dict.fromkeys(range(relays if self._momentum else 0), (START, 0))
+        self.holdings = {r: held for r, held in self.holdings.items() if r < relays and plan.tiered}
+        self.earlier = {r: held for r, held in self.earlier.items() if r < relays}
 
-    def _receivers(self, stage: csr_array) -> Iterable[tuple[int, Recipe, float]]:
-        """Each receiver that hears anything, with the recipe and the weight of what it hears."""
-        held = self._holdings
+    def _fresh(self) -> dict[int, tuple[Key, float]]:
+        """The holdings of the relays that have heard anything in this round."""
+        return {r: held for r, held in self.holdings.items() if held[0].version >= self._opened}
+
+    def _buffers(self, plan: RoundPlan) -> Iterator[tuple[int, _Terms]]:
+        """The relays that trips have reached, with those models and the ones pushed straight in."""
+        fresh = self._fresh()
+        for relay, terms in sorted(self._late.items()):
+            if terms and relay < plan.push.shape[0]:
+                yield relay, [*terms, fresh[relay]] if relay in fresh else terms
+
+    def _receivers(self, stage: csr_array) -> Iterator[tuple[int, _Terms]]:
+        """Each receiver that hears anything, and what it hears."""
+        held = dict(self.holdings)
         for receiver, row in enumerate(rows(stage)):
             if terms := [(held[r][0], share * held[r][1]) for r, share in row if r in held]:
-                yield receiver, recipe_of(terms), sum(weight for _, weight in terms)
+                yield receiver, terms
 
-    def _survey(self, leaves: Iterable[Recipe], with_trained: bool) -> tuple[float, Vector]:
-        counts: Mapping[Recipe, int] = Counter(leaves)
-        asked = counts, with_trained, self.observation.measured
-        [(distance, mean)] = self.network.call("survey", {0: asked})
-        return distance, mean
+    def _plan_sums(self, calls: list[Any], heard: Iterable[tuple[int, _Terms]]) -> None:
+        self.version += 1
+        made: dict[tuple[Recipe, int | None], Key] = {}
+        for relay, terms in heard:
+            key = made.setdefault(self._once(recipe_of(terms), relay), Key(self.version, relay))
+            self.holdings[relay] = key, sum(weight for _, weight in terms)
+        if work := {key: recipe for (recipe, _), key in made.items()}:
+            calls.append(("gossip", work, keys_of(work.values())))
+
+    def _plan_momentum(self, calls: list[Any]) -> None:
+        if self._momentum is None:
+            return
+        self.version += 1
+        made: dict[Any, Key] = {}
+        for relay, (now, weight) in self._fresh().items():
+            before, then = self.earlier.get(relay, (now, 0))
+            step = self._once((now, before, self.rounds - then), relay)
+            self.holdings[relay] = made.setdefault(step, Key(self.version, relay)), weight
+            self.earlier[relay] = now, self.rounds
+        work = {key: (self._momentum, *step) for (step, _), key in made.items()}
+        calls.append(("extrapolate", work, {key for step in work.values() for key in step[1:3]}))
+
+    def _plan_rounding(self, calls: list[Any]) -> None:
+        if self._wire is not None:
+            work = {key: self._wire for key, _ in self._fresh().values()}
+            calls.append(("compress", work, set(work)))
+
+    def _plan_pull(self, pull: csr_array) -> None:
+        distinct, places = distinct_rows(pull)
+        pulled = {place: recipe_of(terms) for place, terms in self._receivers(distinct)}
+        self.leaves = list(map(pulled.get, places, self.leaves))
+
+    def _once(self, work: Any, relay: int) -> tuple[Any, int | None]:
+        """Relays with the same work share its result, unless each must round it for itself."""
+        return work, relay if self._wire else None
+
+    def _share_out(self, method: str, work: Mapping[Key, Any], needed: set[Key]) -> None:
+        shares: dict[int, dict[Key, Any]] = {host: {} for host in range(self.network.num_hosts)}
+        for key, its in work.items():
+            shares[self.network.host_of(key.relay)][key] = its
+        self.network.call(method, {host: (its, needed) for host, its in shares.items()})
+
+    def _needed_by_relays(self) -> set[Key]:
+        trips, held = self.trips.values(), [*self.holdings.values(), *self.earlier.values()]
+        return {key for key, _ in held} | {t.key for t in trips} | keys_of(t.start for t in trips)
+
+    def _distance_before(self, trained: Collection[int]) -> float:
+        idle = Counter(self.members)
+        idle.subtract(self.leaves[leaf] for leaf in trained)
+        [(_, distance, _)] = self.network.call(
+            "survey", {0: (+idle, True, self.observation.measured)}
+        )
+        return float(distance)
+
+    def _retain(self) -> None:
+        births = self.network.call_all("retain", self.needed)
+        self.restarts += sum(new != old for new, old in zip(births, self._births, strict=True))
+        self._births = births
+
+    def _observed(self, cd_before: float) -> Mixed:
+        """End a round. Models that went with a host are first made anew from its peers'."""
+        counts = Counter(self.members)
+        for _ in range(_RECOVERIES):
+            self._retain()
+            asked = counts, False, self.observation.measured
+            [(count, distance, mean)] = self.network.call("survey", {0: asked})
+            if count == counts.total():
+                return Mixed(mean, cd_before, distance)
+            self.network.call_all("recover", keys_of(counts))
+        raise RunError("The relay actors keep dying. Check that Ray's nodes have memory to spare.")

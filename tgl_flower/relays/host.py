@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
 from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.momentum import Momentum
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Inbox, Push, Rule
-from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
-from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Memory, Vector, to_numpy
+from tgl_flower.relays.recipes import START, Key, Recipe, blend, keys_of
+from tgl_flower.relays.sums import WeightedSum, mean_of
+from tgl_flower.relays.vectors import Memory, Vector, to_numpy, to_travel
+from tgl_flower.relays.wire import Compressed, Wire
 from tgl_flower.updates.algorithm import Algorithm
 
 _FETCH_BYTES = 32_000_000
@@ -33,7 +36,8 @@ class RelayHost:
     """Holds the models of some relays, and does their averaging.
 
     Leaves and other hosts call `fetch` and `receive` at any time. The other methods are the
-    stages of a round, which an `Exchange` calls one after another.
+    stages of a round, which an `Exchange` calls one after another. A host that was
+    restarted has no models, so every stage makes do with those that it finds.
     """
 
     def __init__(
@@ -43,68 +47,106 @@ class RelayHost:
         self._peers = peers
         self._memory = Memory(device)
         self._rule = rule
+        self._birth = uuid4().hex
         self._stored: dict[Key, Vector] = {}
+        self._kept: dict[Key, tuple[Vector, float]] = {}  # leaves' own models, until `close`
         self._inbox: Inbox | None = None
+        self._opened = START.version
         self._inbox_lock = Lock()
         self._trained = Moments()
         self._gradients: dict[int, dict[int, Vector]] = {}  # by relay and leaf, until `descend`
         self._velocities: dict[int, Vector] = {}
 
-    def store(self, key: Key, model: Vector) -> None:
-        """Keep a model that was made elsewhere."""
+    def store(self, key: Key, model: Vector) -> str:
+        """Keep a model that was made elsewhere. Return a name that a restart changes."""
         self._stored[key] = self._memory.load(model)
+        return self._birth
 
     def fetch(self, keys: Iterable[Key]) -> dict[Key, Vector]:
         """Hand out stored models."""
-        return {key: to_numpy(self._stored[key]) for key in keys}
+        stored = self._stored
+        return {key: to_travel(stored[key]) for key in keys if key in stored}
 
     def lend(self, key: Key) -> Vector:
         """A stored model, where it lies."""
-        return self._stored[key]
+        return self._memory.load(self._stored[key])
+
+    def newest(self, or_start: bool) -> Vector:
+        """The mean of this host's latest models, for those who have lost theirs."""
+        stored = dict(self._stored)
+        version = max((key.version for key in stored), default=None)
+        if version is None or (version == START.version and not or_start):
+            return None
+        return mean_of(to_numpy(stored[key]) for key in sorted(stored) if key.version == version)
 
     def open(self, version: int, senders: Iterable[int]) -> None:
         """Start taking one round's pushes."""
         with self._inbox_lock:
-            self._inbox = Inbox(version, senders, self._memory, self._rule)
+            self._inbox, self._opened = Inbox(version, senders, self._memory, self._rule), version
 
     def receive(self, push: Push) -> None:
-        """Take a push, unless its round has closed."""
+        """Take a push, unless its round has closed. A model to keep is taken at any time."""
         with self._inbox_lock:
+            self._kept.update(push.kept)
             if self._inbox is not None and self._inbox.version == push.version:
                 self._inbox.receive(push)
 
-    def close(self) -> tuple[dict[int, float], set[int]]:
-        """End the push stage. Return the weight that reached each relay, and the leaves heard."""
+    def close(self) -> tuple[dict[int, float] | None, set[int], dict[Key, float]]:
+        """End the push stage. Return each relay's weight, the leaves heard, and those kept.
+
+        There are no weights if this host was restarted during the stage.
+        """
         with self._inbox_lock:
-            inbox, self._inbox = self._inbox, None
+            inbox, self._inbox, kept, self._kept = self._inbox, None, self._kept, {}
+        for key, (model, _) in kept.items():
+            self.store(key, model)
+        own = {key: weight for key, (_, weight) in kept.items()}
         if inbox is None:
-            return {}, set()
+            return None, set(), own
         heard = inbox.close()
         for relay, (model, _) in heard.items():
             # A rule works in NumPy, wherever the host keeps its models.
             here = model if self._rule is None else self._memory.load(model)
             self._stored[Key(inbox.version, relay)] = here
         self._trained, self._gradients = inbox.moments, inbox.gradients
-        return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves
+        return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves, own
 
     def gossip(self, recipes: Mapping[Key, Recipe], needed: set[Key]) -> None:
         """Make one hop's models from this host's and its peers', in the room of unneeded ones."""
         self.retain(needed)
         if self._rule is not None:
-            models = dict(self._gather(recipes.values()))
+            models = dict(self._gather(keys_of(recipes.values())))
             for key, recipe in recipes.items():
-                heard = [to_numpy(models[source]) for source, _ in recipe]
-                self.store(key, self._rule(heard, [weight for _, weight in recipe]))
+                if heard := [(to_numpy(models[k]), weight) for k, weight in recipe if k in models]:
+                    self.store(key, self._rule(*zip(*heard, strict=True)))
             return
         sums = {key: WeightedSum() for key in recipes}
         receivers = defaultdict(list)
         for key, recipe in recipes.items():
             for source, weight in recipe:
                 receivers[source].append((sums[key], weight))
-        for source, model in self._gather(recipes.values()):
+        for source, model in self._gather(keys_of(recipes.values())):
             for total, weight in receivers[source]:
                 total.add(model, weight)
-        self._stored.update({key: total.mean() for key, total in sums.items()})
+        self._stored.update({key: total.mean() for key, total in sums.items() if total.weight})
+
+    def extrapolate(
+        self, steps: Mapping[Key, tuple[Momentum, Key, Key, int]], needed: set[Key]
+    ) -> None:
+        """Make the models to serve, each from a relay's z of this round and an earlier one."""
+        self.retain(needed)
+        for key, (momentum, now, before, rounds) in steps.items():
+            if now in (models := dict(self._gather({now, before}))):
+                self._stored[key] = momentum.served(
+                    models[now], models.get(before, models[now]), rounds
+                )
+
+    def compress(self, wires: Mapping[Key, Wire], needed: set[Key]) -> None:
+        """Put models into the form in which they are about to travel."""
+        self.retain(needed)
+        for key in wires.keys() & self._stored.keys():
+            if not isinstance(model := to_travel(self._stored[key]), Compressed):
+                self._stored[key] = wires[key].compress(model, key.version, 2 * key.relay + 1)
 
     @np.errstate(over="ignore", invalid="ignore")  # infinity says it: the models diverged
     def descend(self, moves: Sequence[Move], algorithm: Algorithm, lr: float, measured: int) -> int:
@@ -113,7 +155,8 @@ class RelayHost:
         An agent whose own gradient is missing or not finite only mixes, and keeps its velocity.
         """
         recipes = {recipe for move in moves for recipe in (move.own, move.start)}
-        stored, usable = dict(self._gather(recipes)), 0
+        keys, usable = keys_of(recipes), 0
+        stored = self._peers.completed(dict(self._gather(keys)), keys)
         models = {recipe: blend(recipe, stored) for recipe in recipes}
         for move in moves:
             agent, change = move.key.relay, 0.0
@@ -132,22 +175,42 @@ class RelayHost:
                 self._trained.merge(Moments(1, models[move.own] + change, measured=measured))
         return usable
 
-    def retain(self, keys: set[Key]) -> None:
-        """Drop the models that no leaf refers to any more."""
-        self._stored = {key: model for key, model in self._stored.items() if key in keys}
+    def velocities(self, given: Mapping[int, Vector] | None = None) -> dict[int, Vector]:
+        """Each agent's velocity, after taking any that are `given`."""
+        self._velocities.update(given or {})
+        return {} if given else self._velocities
+
+    def retain(self, keys: set[Key]) -> str:
+        """Drop the models that nothing refers to any more. Return the name that `store` does.
+
+        If that is all of them, one of this round stays: its peers may have to recover from it.
+        """
+        stored = self._stored
+        lasting = [key for key in stored if key in keys and key != START]
+        lasting = lasting or sorted(key for key in stored if key.version >= self._opened)[-1:]
+        lasting += stored.keys() & keys & {START}
+        self._stored = {key: stored[key] for key in lasting}
+        return self._birth
+
+    def recover(self, keys: set[Key]) -> None:
+        """Make any of these models that this host has lost anew, from its peers'."""
+        own = {key for key in keys if self._peers.host_of(key.relay) == self._index}
+        for key, model in self._peers.completed({}, own - self._stored.keys()).items():
+            self.store(key, model)
 
     def observe(self, leaves: Mapping[Recipe, int], with_trained: bool, measured: int) -> Moments:
         """The moments of these leaves' models, and perhaps of those pushed this round."""
         moments, self._trained = self._trained if with_trained else Moments(), Moments()
-        models = dict(self._gather(leaves))
+        models = dict(self._gather(keys_of(leaves)))
         for recipe, count in leaves.items():
-            moments.merge(Moments(count, blend(recipe, models), measured=measured))
+            if all(key in models for key, _ in recipe):
+                moments.merge(Moments(count, blend(recipe, models), measured=measured))
         return moments.moved(to_numpy)
 
     def survey(
         self, leaves: Mapping[Recipe, int], with_trained: bool, measured: int
-    ) -> tuple[float, Vector]:
-        """Have every host `observe` its share. Return the consensus distance and the mean.
+    ) -> tuple[int, float, Vector]:
+        """Have every host `observe` its share. Return the count, consensus distance and mean.
 
         The mean of the trained models is no part of the protocol, so it stays here.
         """
@@ -158,11 +221,12 @@ class RelayHost:
         moments = Moments()
         for part in self._peers.call("observe", asks):
             moments.merge(part)
-        return moments.consensus_distance, None if with_trained else moments.mean
+        distance = moments.consensus_distance if moments.count else 0.0
+        return moments.count, distance, None if with_trained else moments.mean
 
-    def _gather(self, recipes: Iterable[Recipe]) -> Iterator[tuple[Key, Vector]]:
-        """The models that recipes need, in order. Peers' large ones come a few at a time."""
-        keys = sorted(keys_of(recipes))
+    def _gather(self, wanted: set[Key]) -> Iterator[tuple[Key, Vector]]:
+        """Those of the models that exist, in order. Peers' large ones come a few at a time."""
+        keys = sorted(wanted)
         foreign = deque(key for key in keys if self._peers.host_of(key.relay) != self._index)
         size = next((model.nbytes for model in self._stored.values()), _FETCH_BYTES)
         fetched: dict[Key, Vector] = {}
@@ -170,7 +234,8 @@ class RelayHost:
             if foreign and key == foreign[0]:
                 count = min(len(foreign), max(1, _FETCH_BYTES // size))
                 fetched = self._peers.fetch([foreign.popleft() for _ in range(count)])
-            yield key, self._memory.load(fetched.pop(key)) if key in fetched else self._stored[key]
+            if key in fetched or key in self._stored:
+                yield key, self._memory.load(fetched.pop(key, self._stored.get(key)))
 
 
 class LocalNetwork(Network):

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tgl_flower.errors import RunError
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.push import Outbox, Push
-from tgl_flower.relays.recipes import Key
-from tgl_flower.relays.vectors import Vector, to_numpy
+from tgl_flower.relays.recipes import START, Key
+from tgl_flower.relays.sums import mean_of
+from tgl_flower.relays.vectors import Vector, to_numpy, to_travel
 
 
 class Network(ABC):
@@ -19,7 +21,11 @@ class Network(ABC):
 
     @abstractmethod
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        """Call a method on the hosts named, each with its own arguments, and wait for all."""
+        """Call a method on the hosts named, each with its own arguments, and wait for all.
+
+        A host that dies comes back empty. The round's driver then asks it again, and any other
+        caller goes on without its result.
+        """
 
     @abstractmethod
     def stop(self, keep: Iterable[Key]) -> Callable[[Key], Vector]:
@@ -34,16 +40,28 @@ class Network(ABC):
         return self.call(method, dict.fromkeys(range(self.num_hosts), arguments))
 
     def fetch(self, keys: Iterable[Key]) -> dict[Key, Vector]:
-        """Stored models, from the hosts that own them."""
+        """Stored models, from the hosts that own them. Any that went with a host is left out."""
         wanted = defaultdict(list)
         for key in keys:
             wanted[self.host_of(key.relay)].append(key)
         found = self.call("fetch", {host: (its_keys,) for host, its_keys in wanted.items()})
-        return {key: model for models in found for key, model in models.items()}
+        return {key: to_numpy(model) for models in found for key, model in models.items()}
 
     def pull(self, keys: set[Key]) -> dict[Key, Vector]:
-        """`fetch`, for a node's leaves."""
-        return self.fetch(keys)
+        """`fetch`, with the live relays' model in the place of any that is lost."""
+        return self.completed(self.fetch(keys), keys)
+
+    def completed(self, found: dict[Key, Vector], keys: set[Key]) -> dict[Key, Vector]:
+        """`found`, and for any other of `keys` the mean of each host's newest models."""
+        if not (lost := keys - found.keys()):
+            return found
+        offers = self.call_all("newest", lost == {START})
+        if not (newest := [model for model in offers if model is not None]):
+            raise RunError(
+                "Every relay actor was lost at once, and the models with them. Resume the run "
+                "from its checkpoint."
+            )
+        return found | dict.fromkeys(lost, mean_of(newest))
 
     def borrow(self, keys: set[Key]) -> dict[Key, Vector]:
         """`pull`, for leaves that also take tensors: from this process's GPU, they stay on it."""
@@ -51,21 +69,25 @@ class Network(ABC):
 
     def packed(self, vector: Vector) -> Vector:
         """A vector in a form that can reach the hosts."""
-        return to_numpy(vector)
+        return to_travel(vector)
 
     def deliver(
         self, version: int, sender: int, relays: Iterable[int], outbox: Outbox, early: bool = False
     ) -> None:
         """Push an outbox. Every host of `relays` hears, even of nothing, so that none waits."""
         sums: dict[int, list[Any]] = {self.host_of(relay): [] for relay in relays}
-        for relay, parts in outbox.sums.items():
-            for part in parts:
+        for relay, its in outbox.sums.items():
+            for part in its:
                 part.total = self.packed(part.total)
                 sums[self.host_of(relay)].append((relay, part))
+        kept: dict[int, dict[Key, Any]] = defaultdict(dict)
+        for key, (model, weight) in outbox.kept.items():
+            kept[self.host_of(key.relay)][key] = self.packed(model), weight
+            sums.setdefault(self.host_of(key.relay), [])
         pushes = {}
         for host, its_sums in sums.items():
             moments = outbox.moments.moved(self.packed) if host == min(sums) else Moments()
             gradients = {r: its for r, its in outbox.gradients.items() if self.host_of(r) == host}
-            push = Push(version, sender, outbox.leaves, its_sums, moments, early, gradients)
-            pushes[host] = (push,)
+            parts = its_sums, moments, early, gradients, kept[host]
+            pushes[host] = (Push(version, sender, outbox.leaves, *parts),)
         self.call("receive", pushes)

@@ -5,11 +5,35 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tgl_flower.relays.moments import Moments
+from tgl_flower.relays.recipes import Key, Recipe
 from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Memory, Vector, to_numpy
+from tgl_flower.relays.wire import Wire
 
 # What a relay makes of the models that it hears and their weights, in place of their mean.
 Rule = Callable[[Sequence[Vector], Sequence[float]], Vector]
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One leaf's part in a round: the model it starts from, and the relays that drew it."""
+
+    leaf: int
+    recipe: Recipe
+    targets: list[tuple[int, float]]
+    # If not 0, the leaf does not train: it takes a gradient on this one of its minibatches.
+    minibatch: int = 0
+    keep: int = 0  # if not 0, its trained model is also stored by itself, under this version
+
+    @property
+    def owner(self) -> int:
+        """The agent whose model a gradient is taken of."""
+        return self.targets[0][0]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether that is the leaf itself. If not, it is a cross-gradient."""
+        return self.owner == self.leaf
 
 
 @dataclass(frozen=True)
@@ -23,6 +47,7 @@ class Push:
     moments: Moments  # of the sender's trained models; an observation, outside the exchange
     early: bool = False  # for relays that hear no other leaf, ahead of the sender's own push
     gradients: Mapping[int, Mapping[int, Vector]] = field(default_factory=dict)  # by relay and leaf
+    kept: Mapping[Key, tuple[Vector, float]] = field(default_factory=dict)  # with their weights
 
 
 @dataclass
@@ -31,28 +56,36 @@ class Outbox:
 
     alone: bool = False  # keep each leaf's model apart, for a rule other than the mean
     measured: int = 0  # if any, the leading values over which the consensus distance is taken
+    wire: Wire | None = None
+    version: int = 0  # of the round, which keys the wire's rounding
     leaves: list[int] = field(default_factory=list)
     moments: Moments = field(default_factory=Moments)
     sums: dict[int, list[WeightedSum]] = field(default_factory=lambda: defaultdict(list))
     gradients: dict[int, dict[int, Vector]] = field(default_factory=dict)  # by relay and leaf
+    kept: dict[Key, tuple[Vector, float]] = field(default_factory=dict)
 
-    def add(
-        self, leaf: int, model: Vector, weight: float, targets: Iterable[tuple[int, float]]
-    ) -> None:
-        """Add a leaf's model for the (relay, plan weight) pairs that drew it."""
-        self.leaves.append(leaf)
+    def add(self, errand: Errand, model: Vector, weight: float) -> None:
+        """Add a leaf's trained model, for the relays that drew it."""
+        self.leaves.append(errand.leaf)
         if self.measured:
             self.moments.merge(Moments(1, model, measured=self.measured))
-        for relay, share in targets:
+        if self.wire and (errand.targets or errand.keep):
+            version = errand.keep or self.version
+            model = self.wire.compress(to_numpy(model), version, 2 * errand.leaf)
+        if errand.keep:
+            self.kept[Key(errand.keep, errand.leaf)] = model, weight
+        if self.wire and errand.targets and not self.alone:
+            model = to_numpy(model)
+        for relay, share in errand.targets:
             if self.alone or not self.sums[relay]:
                 self.sums[relay].append(WeightedSum())
             self.sums[relay][-1].add(model, weight * share)
 
-    def add_gradient(self, leaf: int, owner: int, gradient: Vector, model: Vector) -> None:
-        """Add a leaf's gradient of `owner`'s model. If that is its own, add the model as well."""
-        self.gradients.setdefault(owner, {})[leaf] = gradient
-        if leaf == owner:
-            self.add(leaf, model, 1.0, [(leaf, 1.0)])
+    def add_gradient(self, errand: Errand, gradient: Vector, model: Vector) -> None:
+        """Add a leaf's gradient of its owner's model. If that is its own, add the model as well."""
+        self.gradients.setdefault(errand.owner, {})[errand.leaf] = gradient
+        if errand.is_own:
+            self.add(errand, model, 1.0)
 
     def take_sums(self) -> "Outbox":
         """Move the leaves added so far into a new outbox. The moments stay."""
@@ -105,7 +138,7 @@ class Inbox:
         for relay, parts in self._apart.items():
             weights = [part.weight for part in parts]
             heard[relay] = (
-                self._rule([to_numpy(part.mean()) for part in parts], weights),
+                self._rule([to_numpy(part.total) for part in parts], weights),
                 sum(weights),
             )
         return heard

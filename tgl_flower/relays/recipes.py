@@ -1,7 +1,7 @@
 """Recipes: models that are not stored, but written down as weighted means of stored ones."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tgl_flower.relays.sums import WeightedSum
 from tgl_flower.relays.vectors import Vector
@@ -24,6 +24,11 @@ def recipe_of(terms: Iterable[tuple[Key, float]]) -> Recipe:
     ordered = sorted(terms)
     total = sum(weight for _, weight in ordered)
     return tuple((key, weight / total) for key, weight in ordered)
+
+
+def recipe_from(terms: Iterable[Any]) -> Recipe:
+    """A recipe that JSON has turned into lists."""
+    return tuple((Key(*key), weight) for key, weight in terms)
 
 
 def keys_of(recipes: Iterable[Recipe]) -> set[Key]:

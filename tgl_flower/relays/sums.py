@@ -1,5 +1,7 @@
 """A running weighted sum of models: the arithmetic of every stage."""
 
+from collections.abc import Iterable
+
 from tgl_flower.relays.vectors import Vector, add_scaled
 
 _MAX_RATIO = 1e6  # far from where `total` could overflow
@@ -44,3 +46,11 @@ class WeightedSum:
                 self.total *= self.scale / self.weight
             self.scale = self.weight
         return self.total
+
+
+def mean_of(models: Iterable[Vector]) -> Vector:
+    """The mean of some models, with equal weights."""
+    total = WeightedSum()
+    for model in models:
+        total.add(model, 1.0)
+    return total.mean()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tgl_flower.errors import SettingError
+from tgl_flower.relays.wire import Compressed
 
 # A 1-D NumPy array, or a PyTorch tensor in a process that has it on a GPU. A vector that has
 # been handed on is never written to again, so it can be shared instead of copied.
@@ -51,11 +52,18 @@ class Memory:
         """A vector, brought here."""
         if self._device is None:
             return to_numpy(vector)
-        if isinstance(vector, np.ndarray):
-            return self._tensor(vector, device=self._device)
+        if isinstance(vector, np.ndarray | Compressed):
+            return self._tensor(to_numpy(vector), device=self._device)
         return vector.to(self._device)
 
 
 def to_numpy(vector: Vector) -> Vector:
-    """A vector in the form in which it travels."""
+    """A vector, or a compressed one, as a NumPy array."""
+    if isinstance(vector, Compressed):
+        return vector.expanded()
     return vector if isinstance(vector, np.ndarray) else vector.cpu().numpy()
+
+
+def to_travel(vector: Vector) -> Vector:
+    """A vector in a form that another process can read."""
+    return vector if isinstance(vector, Compressed) else to_numpy(vector)

@@ -1,15 +1,14 @@
 """The replies of one round's push stage, on their way from the grid to the relays."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from tgl_flower.relays.exchange import Errand
-from tgl_flower.relays.push import Outbox
+from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.mod import RECEIPT, PushedArrays, refuse_edits
 from tgl_flower.strategy.replies import content_of, model_of, weight_of
@@ -29,13 +28,14 @@ class Collector:
     """Checks the replies in sender order, and adds the models that they carry to an outbox."""
 
     def __init__(
-        self, sent: Mapping[int, tuple[Message, Errand]], conventions: Conventions, alone: bool
+        self, sent: Mapping[int, tuple[Message, Errand]], conventions: Conventions, outbox: Outbox
     ) -> None:
         self.sent = sent  # by node id, in sender order
-        self.outbox = Outbox(alone)
+        self.outbox = outbox
         self.contents: list[RecordDict] = []  # of the usable replies
         self.receipts: list[Any] = []  # of the usable replies; None where there was no relay_mod
         self.problems: dict[int, str] = {}  # by node id
+        self.away: dict[int, tuple[Message, Errand]] = {}  # what is left for a later round
         self._conventions = conventions
         self._unread = deque(sent)
         self._replies: dict[int, Message] = {}
@@ -48,11 +48,14 @@ class Collector:
         while self._unread and self._unread[0] in self._replies:
             self._read(self._unread.popleft(), drop_model=True)
 
-    def take_rest(self, replies: Iterable[Message]) -> None:
-        """Read all that is still unread."""
+    def take_rest(self, replies: Iterable[Message], busy: Collection[int] = ()) -> None:
+        """Read all that is still unread. The nodes that are `busy` may answer later."""
         self._replies.update((reply.metadata.src_node_id, reply) for reply in replies)
         while self._unread:
-            self._read(self._unread.popleft(), drop_model=False)
+            if (node := self._unread.popleft()) in busy and node not in self._replies:
+                self.away[node] = self.sent[node]
+            else:
+                self._read(node, drop_model=False)
 
     def reconcile(self, heard: set[int], grid: Grid) -> None:
         """A leaf whose model reached the relays took part, even if its reply came too late."""
@@ -80,7 +83,7 @@ class Collector:
                     refuse_edits()
             elif not agreed.built_in:
                 model, weight = model_of(content, agreed.layout, agreed.weight_key)
-                self.outbox.add(errand.leaf, model, weight, errand.targets)
+                self.outbox.add(errand, model, weight)
         except UnusableReply as problem:
             self.problems[node] = str(problem)
             return

@@ -1,26 +1,37 @@
 """`Gossip`: any protocol as a Flower strategy."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from logging import getLogger
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result, Strategy
 
-from tgl_flower.errors import RunError, require_count, require_fraction
+from tgl_flower.errors import RunError, SettingError, require_count, require_fraction
+from tgl_flower.protocols.asynchrony import Patience
+from tgl_flower.protocols.faults import Faults, Outcome
 from tgl_flower.protocols.graph import as_protocol
-from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
+from tgl_flower.protocols.plan import Protocol
+from tgl_flower.protocols.timing import Links
+from tgl_flower.protocols.traffic import Flow
 from tgl_flower.randomness import Purpose, stream
-from tgl_flower.relays.exchange import Errand
+from tgl_flower.relays.push import Errand
+from tgl_flower.strategy.checkpoints import Checkpoints, claim
 from tgl_flower.strategy.collector import Conventions
-from tgl_flower.strategy.flower_private import is_simulation
+from tgl_flower.strategy.goal import Goal, Reached
 from tgl_flower.strategy.hosting import Hosting, wait_for_engine
 from tgl_flower.strategy.layout import Layout, UnusableReply
+from tgl_flower.strategy.loop import EvaluateFn, Loop
 from tgl_flower.strategy.membership import settled_nodes
+from tgl_flower.strategy.pace import LeafSpeeds, Pace
 from tgl_flower.strategy.prompt_grid import PromptGrid
 from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of, in_node_order
 from tgl_flower.strategy.rule import require_relay_strategy
+from tgl_flower.strategy.savings import Savings
 from tgl_flower.strategy.scores import spreads, weighed, weighted_means
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
 from tgl_flower.strategy.session import Cohorts, Session
@@ -42,8 +53,24 @@ class Gossip(FedAvg):
         seed: Fixes the plans, and which leaves are evaluated.
         weighted_by_key: The metric that weighs each model. None gives equal weights.
         relay_strategy: A Flower strategy, such as `FedMedian()`, in place of each relay's mean.
-        relay_actors: Ray actors that the relays share: 2 by default, or 0 for none.
+        relay_momentum: mu, where a relay serves z + mu (z - last round's z).
+        pull_on_demand: A leaf pulls only when it is about to train, and once after the run.
+        wire: "bf16" or "int8" compresses the models that travel.
+        buffers: The names of all arrays that are only averaged, and travel as they are. Integer
+            arrays and BatchNorm's statistics are known without it.
+        network: The `Links` on which each round's time is estimated.
+        faults: `Faults` to simulate.
+        asynchronous: Go on without slow leaves, and count their models in a later round.
+        quorum: The share of its models with which a relay then has enough.
+        deadline: The seconds that it waits for them. By default, about twice the usual time.
+        leaf_seconds: Each leaf's training time. With it, asynchronous rounds run in simulated time.
+        target_accuracy: Ends `start` once an evaluation reaches it. `reached` then tells the cost.
+        accuracy_key: The name of that metric.
+        max_bytes: Ends `start` before the round that would send more than this in all.
+        checkpoint_dir: A folder in which `start` keeps checkpoints, and from which it resumes.
+        relay_actors: Ray actors that the relays share: 2 or one for each Ray node, or 0 for none.
         relay_num_gpus: The GPU fraction of each relay actor.
+        relay_timeout: The seconds after which a relay actor that gives no sign is restarted.
         numpy_client: Whether the ClientApp is built from a `client_fn`.
         cohorts: For the built-in ClientApp, the leaves that each node hosts.
         **fedavg_keywords: Any other keyword of `FedAvg`.
@@ -58,8 +85,23 @@ class Gossip(FedAvg):
         seed: int = 0,
         weighted_by_key: str | None = None,
         relay_strategy: Strategy | None = None,
+        relay_momentum: float = 0.0,
+        pull_on_demand: bool = False,
+        wire: str = "fp32",
+        buffers: Collection[str] | None = None,
+        network: Links | None = None,
+        faults: Faults | None = None,
+        asynchronous: bool = False,
+        quorum: float = 1.0,
+        deadline: float | None = None,
+        leaf_seconds: Sequence[float] | None = None,
+        target_accuracy: float | None = None,
+        accuracy_key: str = "accuracy",
+        max_bytes: float | None = None,
+        checkpoint_dir: str | PathLike[str] | None = None,
         relay_actors: int | None = None,
         relay_num_gpus: float = 0.0,
+        relay_timeout: float = 30.0,
         numpy_client: bool = False,
         cohorts: Cohorts | None = None,
         **fedavg_keywords: Any,
@@ -76,11 +118,26 @@ class Gossip(FedAvg):
         self.seed = seed
         self._weight_key = weighted_by_key
         self._relay_strategy = require_relay_strategy(relay_strategy) if relay_strategy else None
-        self._hosting = Hosting(relay_actors, relay_num_gpus)
+        self._savings = Savings(relay_momentum, pull_on_demand, wire, buffers)
+        self._links, self._faults = network or Links(), faults or Faults()
+        self._speeds = LeafSpeeds(leaf_seconds, self._links, self._faults, seed)
+        self._patience: Patience | None = Patience(quorum, deadline)
+        if not asynchronous:
+            if self._patience != Patience():
+                raise SettingError(
+                    "quorum and deadline are for asynchronous rounds. Set asynchronous as well, "
+                    "or leave them out."
+                )
+            self._patience = None
+        self._goal, self._accuracy_key = Goal(target_accuracy, max_bytes), accuracy_key
+        self.reached: Reached | None = None
+        self._checkpoint_dir = Path(checkpoint_dir).expanduser() if checkpoint_dir else None
+        self._given_protocol = self.protocol
+        self._hosting = Hosting(relay_actors, relay_num_gpus, relay_timeout)
         self._numpy_client = numpy_client
         self._cohorts = cohorts
         self._session: Session | None = None
-        self._open_round: tuple[RoundPlan, Grid] | None = None
+        self._open_round: tuple[Outcome, Grid] | None = None
         self._last_round = 0
         self._timeout: float | None = None
 
@@ -90,7 +147,15 @@ class Gossip(FedAvg):
 
     def require_fit(self, num_leaves: int) -> None:
         """Refuse, before any work, a protocol that cannot run with this many leaves."""
-        self._plan(num_leaves, 1)
+        self._speeds(num_leaves)
+        for number in self._faults.telling_rounds():
+            self._outcome(num_leaves, number)
+
+    def total_after(self, server_round: int) -> int:
+        """The most bytes that the open run will have sent, if it ends with this, its next round."""
+        session = cast(Session, self._session)
+        outcome = self._outcome(len(session.exchange.leaves), server_round)
+        return session.ledger.total_after(self._flows(outcome, server_round))
 
     def start(
         self,
@@ -100,23 +165,32 @@ class Gossip(FedAvg):
         timeout: float = 3600,
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
-        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+        evaluate_fn: EvaluateFn | None = None,
     ) -> Result:
         """Run the rounds, as `FedAvg.start` does, and end the relays."""
-        session, self._timeout = self.open(grid, initial_arrays), timeout
-        if is_simulation(grid):
+        with ExitStack() as ending:
+            if self._checkpoint_dir:
+                ending.callback(claim(self._checkpoint_dir).release)
+            ending.push(lambda failure, *_: self.close(keep_models=failure is None))
+            session, self._timeout = self.open(grid, initial_arrays), timeout
             # The user's own aggregation code may want to see the arrays in the replies.
             stock = getattr(self.aggregate_train, "__func__", None) is Gossip.aggregate_train
             stock &= self.train_metrics_aggr_fn is weighted_means
             grid = cast(Grid, PromptGrid(grid, session, take_early=stock))
-        try:
-            arguments = num_rounds, timeout, train_config, evaluate_config, evaluate_fn
-            result = super().start(grid, initial_arrays, *arguments)
-        except BaseException:
-            self.close(keep_models=False)
-            raise
-        self.close()
-        return result
+            configs = (ConfigRecord() if c is None else c for c in (train_config, evaluate_config))
+            folder = self._checkpoint_dir
+            checkpoints = Checkpoints(folder, self._identity(session)) if folder else None
+            ends = session.progress, self._goal, self._accuracy_key, self.total_after, checkpoints
+            loop = Loop(self, grid, timeout, next(configs), next(configs), evaluate_fn, *ends)
+            log.info("Starting %s for %d rounds:", type(self).__name__, num_rounds)
+            self.summary()
+            if checkpoints and (snapshot := checkpoints.latest()):
+                loop.take_up(snapshot)
+                initial_arrays = session.restore(snapshot)
+                session.seat(list(session.cohorts), stream(self.seed, Purpose.JOINING))
+            result = loop.run(initial_arrays, num_rounds)
+            self.reached = loop.reached
+            return result
 
     def open(self, grid: Grid, arrays: ArrayRecord) -> Session:
         """Begin a run: wait for the nodes and start the relays. The first hook does it if due."""
@@ -130,9 +204,10 @@ class Gossip(FedAvg):
             NUMPY_CLIENT_KEYS if self._numpy_client else dict.fromkeys(NUMPY_CLIENT_KEYS, own_keys)
         )
         conventions = Conventions(layout, keys, self._weight_key, self._cohorts is not None)
-        self._session = self.session_class(
-            arrays, cohorts, conventions, self._hosting, self._relay_strategy
-        )
+        simulated = self._speeds.are_given or self._cohorts is not None
+        pace = Pace(self._patience, self._speeds, simulated, self._relay_strategy is not None)
+        relays = self._hosting, self._relay_strategy, self._savings, self._links
+        self._session = self.session_class(arrays, cohorts, conventions, *relays, pace, self.seed)
         self._open_round, self._last_round = None, 0
         return self._session
 
@@ -174,10 +249,10 @@ class Gossip(FedAvg):
         self._last_round = server_round
         if self.fraction_train == 0:
             return []
-        plan = self._plan(len(session.exchange.leaves), server_round)
-        self._open_round = plan, grid
+        outcome = self._outcome(len(session.exchange.leaves), server_round)
+        self._open_round = outcome, grid
         config["server-round"] = server_round
-        return self._begin_round(plan, config, grid)
+        return self._begin_round(outcome, config, grid)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -190,8 +265,8 @@ class Gossip(FedAvg):
                     "super().configure_train(...), which gives each leaf its own model."
                 )
             return None, None
-        (plan, grid), self._open_round = self._open_round, None
-        return self._end_round(plan, replies, grid)
+        (outcome, grid), self._open_round = self._open_round, None
+        return self._end_round(outcome, replies, grid)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -206,7 +281,9 @@ class Gossip(FedAvg):
         recipes = session.exchange.leaves
         count = max(int(len(recipes) * self.fraction_evaluate), self.min_evaluate_nodes)
         sample = stream(self.seed, Purpose.EVALUATION, server_round).permutation(len(recipes))
-        errands = {leaf: [Errand(leaf, recipes[leaf], [])] for leaf in sample[:count].tolist()}
+        away = {*session.exchange.absent, *(session.exchange.trips if session.busy else ())}
+        leaves = [leaf for leaf in sample.tolist() if leaf not in away][:count]
+        errands = {leaf: [Errand(leaf, recipes[leaf], [])] for leaf in leaves}
         config["server-round"] = server_round
         return session.messages(MessageType.EVALUATE, errands, config)
 
@@ -233,16 +310,16 @@ class Gossip(FedAvg):
         """The first call that the older API's server makes."""
         refuse_server_fn("ServerAppComponents")
 
-    def _begin_round(self, plan: RoundPlan, config: ConfigRecord, grid: Grid) -> list[Message]:
-        return cast(Session, self._session).begin_round(plan, config)
+    def _begin_round(self, outcome: Outcome, config: ConfigRecord, grid: Grid) -> list[Message]:
+        return cast(Session, self._session).begin_round(outcome, config)
 
     def _end_round(
-        self, plan: RoundPlan, replies: Iterable[Message], grid: Grid
+        self, outcome: Outcome, replies: Iterable[Message], grid: Grid
     ) -> tuple[ArrayRecord, MetricRecord]:
         session = cast(Session, self._session)
-        pushes, heard = session.end_pushes(replies, grid)
+        pushes, heard = session.end_pushes(outcome, replies, grid)
         metrics = self._train_metrics(pushes.contents, heard, pushes.problems)
-        arrays, measures = session.mix(plan)
+        arrays, measures = session.mix(outcome)
         metrics.update(measures)
         return arrays, metrics
 
@@ -252,7 +329,7 @@ class Gossip(FedAvg):
         """The leaves' metrics. Those left out are logged, and the run stops if that is all."""
         for node, problem in problems.items():
             log.warning("Round %d leaves out %s: %s", self._last_round, self._name(node), problem)
-        if not heard and problems:
+        if problems and not (heard or cast(Session, self._session).exchange.trips):
             node, problem = next(iter(problems.items()))
             hint = " For a NumPyClient, pass numpy_client=True." if "fitins." in problem else ""
             raise RunError(
@@ -277,8 +354,30 @@ class Gossip(FedAvg):
         minimum = max(1, self.min_available_nodes, self.min_train_nodes, self.min_evaluate_nodes)
         return settled_nodes(grid, minimum)
 
-    def _plan(self, num_leaves: int, server_round: int) -> RoundPlan:
-        return draw_plan(self.protocol_for(num_leaves), num_leaves, server_round, self.seed)
+    def _outcome(self, num_leaves: int, server_round: int) -> Outcome:
+        return self._faults.outcome(self.protocol_for, num_leaves, server_round, self.seed)
+
+    def _flows(self, outcome: Outcome, server_round: int) -> list[Flow]:
+        return outcome.flows
+
+    def _identity(self, session: Session) -> dict[str, Any]:
+        """What a checkpoint must agree with."""
+        protocol = self._given_protocol
+        # The default repr holds an address, which no two processes share.
+        described = repr(protocol) if " at 0x" not in repr(protocol) else type(protocol).__name__
+        savings = vars(self._savings) | {"buffers": sorted(self._savings.buffers or ())}
+        arrays = {f"array {place}": each for place, each in enumerate(session.layout.arrays)}
+        return {
+            "protocol": described,
+            "seed": self.seed,
+            "weighted_by_key": self._weight_key,
+            "relay_strategy": type(self._relay_strategy).__name__,
+            "asynchronous": self._patience is not None,
+            "faults": vars(self._faults),
+            "arrays": len(arrays),
+            **savings,
+            **arrays,
+        }
 
     def _aggregate(
         self,

@@ -1,6 +1,6 @@
 """`GradientGossip`: an algorithm that steps with gradients over a graph, as a Flower strategy."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from logging import getLogger
 from math import inf
 from typing import TYPE_CHECKING, Any, cast
@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, cast
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
-from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.errors import SettingError, require_choice, require_count, require_number
+from tgl_flower.protocols.faults import Outcome
 from tgl_flower.protocols.plan import Protocol, RoundPlan
+from tgl_flower.protocols.traffic import Flow
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.strategy.gossip import Gossip
 from tgl_flower.strategy.gradient_replies import GradientReader
 from tgl_flower.strategy.gradient_session import GradientSession, Heard
 from tgl_flower.strategy.session import Session
-from tgl_flower.updates.algorithm import Algorithm, Step, traffic_of
+from tgl_flower.updates.algorithm import Algorithm, Step
 from tgl_flower.updates.graphs import GRAPHS, graph_of, require_connected
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ _FIXED = {
     "weighted_by_key": (None, "the graph alone weighs the models"),
     "relay_strategy": (None, "the algorithm is the relays' rule"),
     "relay_num_gpus": (0, "their relays work in NumPy"),
+    "relay_momentum": (0, "the agents have a momentum of their own"),
+    "pull_on_demand": (False, "every agent needs its neighbours' models in every step"),
+    "wire": ("fp32", "gradients have no compressed form"),
+    "asynchronous": (False, "the agents step together"),
     "fraction_train": (1, "the algorithm says which agents step"),
 }
 
@@ -47,8 +53,6 @@ class GradientGossip(Gossip):
         client_lr: What a trained model's change is divided by. By default lr / (1 - momentum), so
             that at full momentum an agent moves as far as its own training would take it.
             There is no default if `lr` is a function.
-        buffers: The names of arrays that are averaged, but never projected or given momentum.
-            Integer arrays and BatchNorm's statistics are known without it.
         ask: Sends the messages of a round's later steps, in place of the grid.
         **keywords: Any other keyword of `Gossip` or of `FedAvg`.
     """
@@ -64,7 +68,6 @@ class GradientGossip(Gossip):
         lr_decay: float = 1.0,
         rounds_per_epoch: int = 1,
         client_lr: float | None = None,
-        buffers: Collection[str] = (),
         ask: Callable[[list[Message]], Iterable[Message]] | None = None,
         **keywords: Any,
     ) -> None:
@@ -74,9 +77,14 @@ class GradientGossip(Gossip):
                     f"{name}={keywords[name]} does not apply to LGA and its baselines: {reason}. "
                     "Leave it out."
                 )
+        if (faults := keywords.get("faults")) and faults.change_plans:
+            raise SettingError(
+                "Simulated faults are for the averaging protocols, not for LGA and its baselines. "
+                "Leave them out."
+            )
         for name, rate in (("lr", lr), ("client_lr", client_lr)):
-            if rate is not None and not callable(rate) and not 0 < rate < inf:
-                raise SettingError(f"{name}={rate} is out of range. Give a positive number.")
+            if rate is not None and not callable(rate):
+                require_number(name, rate)
         if not 0 < lr_decay <= 1:
             raise SettingError(f"lr_decay={lr_decay} is out of range. Give a number in (0, 1].")
         require_count("rounds_per_epoch", rounds_per_epoch)
@@ -85,7 +93,7 @@ class GradientGossip(Gossip):
         super().__init__(GRAPHS[graph] if isinstance(graph, str) else graph, **keywords)
         self.algorithm = algorithm
         self._lr, self._lr_decay, self._rounds_per_epoch = lr, lr_decay, rounds_per_epoch
-        self._client_lr, self._buffers, self._ask = client_lr, buffers, ask
+        self._client_lr, self._ask = client_lr, ask
 
     def lr_in(self, server_round: int) -> float:
         """The learning rate of a round, counted from 1."""
@@ -103,19 +111,15 @@ class GradientGossip(Gossip):
 
     def require_fit(self, num_leaves: int) -> None:
         """Refuse a graph that is in parts, or directed where the algorithm needs symmetry."""
-        self.steps_in(self._plan(num_leaves, 1), 1)
+        self.steps_in(self._outcome(num_leaves, 1).plan, 1)
         require_connected(self.protocol, num_leaves, self.seed)
 
     def open(self, grid: Grid, arrays: ArrayRecord) -> Session:
         """Begin a run, as `Gossip` does."""
         session = super().open(grid, arrays)
         matching = None if callable(self._lr) else self._lr / (1 - self.algorithm.momentum)
-        client_lr = self._client_lr or matching
-        try:
-            self._reader = GradientReader(session.layout, self._buffers, client_lr)
-        except SettingError:
-            self.close(keep_models=False)
-            raise
+        buffers = session.layout.buffers(self._savings.buffers or ())
+        self._reader = GradientReader(session.layout, buffers, self._client_lr or matching)
         return session
 
     def summary(self) -> None:
@@ -129,13 +133,20 @@ class GradientGossip(Gossip):
         """Address a sample of the agents, each with its own model."""
         return _deliverable(super().configure_evaluate(server_round, arrays, config, grid), grid)
 
-    def _begin_round(self, plan: RoundPlan, config: ConfigRecord, grid: Grid) -> list[Message]:
-        self._steps, self._config = self.steps_in(plan, self._last_round), config
+    def _flows(self, outcome: Outcome, server_round: int) -> list[Flow]:
+        return [flow for step in self.steps_in(outcome.plan, server_round) for flow in step.flows]
+
+    def _identity(self, session: Session) -> dict[str, Any]:
+        own = {"algorithm": repr(self.algorithm), "agents": len(session.exchange.leaves)}
+        return own | super()._identity(session)
+
+    def _begin_round(self, outcome: Outcome, config: ConfigRecord, grid: Grid) -> list[Message]:
+        self._steps, self._config = self.steps_in(outcome.plan, self._last_round), config
         session = cast(GradientSession, self._session)
         return _deliverable(session.begin_step(self._steps[0], config), grid)
 
     def _end_round(
-        self, plan: RoundPlan, replies: Iterable[Message], grid: Grid
+        self, outcome: Outcome, replies: Iterable[Message], grid: Grid
     ) -> tuple[ArrayRecord, MetricRecord]:
         session, lr = cast(GradientSession, self._session), self.lr_in(self._last_round)
         heard, dropped = Heard(), 0
@@ -147,7 +158,9 @@ class GradientGossip(Gossip):
                 ask = self._ask or (lambda its: grid.send_and_receive(its, timeout=self._timeout))
                 replies = ask(messages)
         metrics = self._train_metrics(heard.contents, heard.leaves, heard.problems)
-        arrays, measures = session.measured(session.exchange.observed(), traffic_of(self._steps))
+        flows = [flow for step in self._steps for flow in step.flows]
+        slowest = float(self._speeds(len(session.exchange.leaves)).max())
+        arrays, measures = session.measured(session.exchange.observed(), flows, slowest)
         metrics.update({**measures, "tgl-dropped-gradients": dropped})
         return arrays, metrics
 

@@ -14,24 +14,14 @@ from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.replies import model_of
 
-_STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
-
 
 @dataclass(frozen=True)
 class GradientReader:
     """Takes replies apart into a gradient, which is zero for buffers, and the buffers' values."""
 
     layout: Layout
-    buffers: Collection[str]  # beyond integer arrays, and statistics that have their usual names
+    buffers: Collection[str]
     client_lr: float | None  # the learning rate that a trained model is taken to have stepped with
-
-    def __post_init__(self) -> None:
-        names = [name for name, _, _ in self.layout.arrays]
-        if unknown := sorted(set(self.buffers) - set(names)):
-            raise SettingError(
-                f"buffers names {unknown[0]!r}, which is not one of the initial arrays. Give a "
-                f"list of their names, such as {names[-3:]}."
-            )
 
     def read(self, content: RecordDict, sent: Vector, own: bool) -> tuple[Vector, Vector]:
         """The gradient at `sent`, and after an `own` pass, that model with its new buffers."""
@@ -64,8 +54,5 @@ class GradientReader:
 
     @cached_property
     def _is_buffer(self) -> NDArray[np.bool_]:
-        flags = [
-            name in self.buffers or name.endswith(_STATISTICS) or np.dtype(dtype).kind != "f"
-            for name, _, dtype in self.layout.arrays
-        ]
-        return np.repeat(flags, [prod(shape) for _, shape, _ in self.layout.arrays])
+        sizes = [prod(shape) for _, shape, _ in self.layout.arrays]
+        return np.repeat([name in self.buffers for name, _, _ in self.layout.arrays], sizes)

@@ -7,8 +7,7 @@ from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from numpy.random import Generator
 
 from tgl_flower.relays.descent import Descent
-from tgl_flower.relays.exchange import Errand
-from tgl_flower.relays.push import Outbox
+from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Recipe
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.gradient_replies import GradientReader
@@ -70,7 +69,7 @@ class GradientSession(Session):
                 content = content_of(answers.get(message.metadata.message_id))
                 if not built_in:
                     passed = reader.read(content, self._models[errand.recipe], own)
-                    outbox.add_gradient(errand.leaf, errand.owner, *passed)
+                    outbox.add_gradient(errand, *passed)
             except UnusableReply as problem:
                 if own:
                     heard.problems[message.metadata.dst_node_id] = str(problem)

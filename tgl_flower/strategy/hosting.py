@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from flwr.serverapp import Grid
 
-from tgl_flower.errors import RunError, require_count, require_fraction
+from tgl_flower.errors import RunError, require_count, require_fraction, require_number
 from tgl_flower.relays.host import LocalNetwork
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Rule
@@ -27,6 +27,7 @@ class Address:
 
     name: str
     num_actors: int
+    timeout: float = 0.0  # after which an actor counts as hung
 
     def connect(self) -> Network | None:
         """The relays, if this process can reach them."""
@@ -41,11 +42,13 @@ class Hosting:
 
     relay_actors: int | None = None
     relay_num_gpus: float = 0.0
+    relay_timeout: float = 30.0
 
     def __post_init__(self) -> None:
         if self.relay_actors is not None:
             require_count("relay_actors", self.relay_actors, 0, MAX_ACTORS)
         require_fraction("relay_num_gpus", self.relay_num_gpus)
+        require_number("relay_timeout", self.relay_timeout)
 
     def start(self, rule: Rule | None) -> tuple[Network, Address]:
         """Start one run's relay hosts: on Ray if it is up, and in this process otherwise."""
@@ -55,10 +58,11 @@ class Hosting:
             _in_process[name] = local
             return local, Address(name, 0)
         from tgl_flower.strategy.actors import RayNetwork
+        from tgl_flower.strategy.placement import default_actors
 
-        actors = RayNetwork(name, self.relay_actors or 2)
+        actors = RayNetwork(name, self.relay_actors or default_actors(), self.relay_timeout)
         actors.start(self.relay_num_gpus, rule)
-        return actors, Address(name, actors.num_hosts)
+        return actors, Address(name, actors.num_hosts, self.relay_timeout)
 
 
 def wait_for_engine(grid: Grid) -> None:
@@ -83,7 +87,7 @@ def _ray_is_up() -> bool:
 def _find_actors(address: Address) -> Network | None:
     from tgl_flower.strategy.actors import RayNetwork
 
-    network = RayNetwork(address.name, address.num_actors)
+    network = RayNetwork(address.name, address.num_actors, address.timeout)
     try:
         network.actor(0)
     except ValueError:

@@ -1,8 +1,9 @@
 """Between a user's named arrays and the one flat vector that relays average."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, Self
 
@@ -12,9 +13,11 @@ from numpy.typing import NDArray
 
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.wire import Spans
 
 # Up to here, float32's rounding errors stay far below the half that would change an integer.
 _SMALL_INTEGER = 1 << 16
+_STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
 
 
 class UnusableReply(RunError):
@@ -58,6 +61,30 @@ class Layout:
     def num_bytes(self) -> int:
         """The size of one model on a network."""
         return sum(prod(shape) * np.dtype(dtype).itemsize for _, shape, dtype in self.arrays)
+
+    def buffers(self, named: Collection[str]) -> set[str]:
+        """The arrays that are not learnt: those named, integers, and BatchNorm's statistics."""
+        names = [name for name, _, _ in self.arrays]
+        if unknown := sorted(set(named) - set(names)):
+            raise SettingError(
+                f"buffers names {unknown[0]!r}, which is not one of the initial arrays. Give a "
+                f"list of their names, such as {names[-3:]}."
+            )
+        found = {*named, *(name for name in names if name.endswith(_STATISTICS))}
+        for place, (name, shape, dtype) in enumerate(self.arrays):
+            if np.dtype(dtype).kind != "f":
+                found.add(name)
+                # Among numbered arrays, PyTorch's mean and variance stand before their counter.
+                shapes = [its for _, its, _ in self.arrays[max(0, place - 2) : place]]
+                if name.isdigit() and not shape and [len(its) for its in shapes] == [1, 1]:
+                    found.update(names[place - 2 : place] if shapes[0] == shapes[1] else ())
+        return found
+
+    def spans(self, names: Collection[str]) -> Spans:
+        """Where these arrays lie in a vector, but for empty ones."""
+        stops = accumulate(prod(shape) for _, shape, _ in self.arrays)
+        places = zip(self.arrays, pairwise([0, *stops]), strict=True)
+        return [span for (name, _, _), span in places if name in names and span[0] < span[1]]
 
     def pack(self, record: ArrayRecord) -> Vector:
         """A record as a vector, if it is a finite model of this layout."""

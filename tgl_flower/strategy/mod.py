@@ -59,11 +59,11 @@ def relay_mod(message: Message, context: Context, call_next: ClientAppCallable) 
     if message.metadata.message_type != MessageType.TRAIN:
         return call_next(message, context)
 
-    outbox = Outbox()
+    outbox = Outbox(alone=True, wire=ticket.wire, version=ticket.version)
     try:
         reply = call_next(message, context)
         model, weight = model_of(content_of(reply), ticket.layout, ticket.weight_key)
-        outbox.add(errand.leaf, model, weight, errand.targets)
+        outbox.add(errand, model, weight)
     except UnusableReply as problem:
         return _refusal(message, str(problem))
     finally:

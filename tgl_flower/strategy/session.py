@@ -1,6 +1,8 @@
 """One run of a gossip strategy: its relays, its leaves, and the messages between them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from logging import getLogger
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
@@ -8,16 +10,29 @@ from flwr.serverapp.strategy import FedAvg
 from numpy.random import Generator
 
 from tgl_flower.errors import RunError
-from tgl_flower.protocols.plan import RoundPlan, Traffic
-from tgl_flower.relays.exchange import Errand, Exchange, Mixed
-from tgl_flower.relays.push import Outbox
+from tgl_flower.protocols.asynchrony import Patience, Wait
+from tgl_flower.protocols.faults import Outcome
+from tgl_flower.protocols.ledger import Cost
+from tgl_flower.protocols.timing import Links
+from tgl_flower.protocols.traffic import Flow
+from tgl_flower.relays.exchange import Exchange, Mixed
+from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
 from tgl_flower.relays.vectors import Vector
+from tgl_flower.relays.wire import Wire
+from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.collector import Collector, Conventions
 from tgl_flower.strategy.hosting import Hosting
 from tgl_flower.strategy.mod import RECEIPT
+from tgl_flower.strategy.pace import Pace, targets_of
 from tgl_flower.strategy.rule import StrategyRule
+from tgl_flower.strategy.savings import Savings
+from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.strategy.ticket import Ticket
+
+log = getLogger("flwr")
+
+_LEAST_GRACE = 0.5  # seconds; any less, and a grid's own delays would make leaves late
 
 # The leaves that each node hosts, by node id, in sender order.
 Cohorts = Mapping[int, Sequence[int]]
@@ -30,7 +45,7 @@ class Session:
     its messages, and this class pulls and pushes for it. The first replies tell which it is.
     """
 
-    exchange_class = Exchange
+    exchange_class: Callable[..., Exchange] = Exchange
 
     def __init__(
         self,
@@ -39,15 +54,27 @@ class Session:
         conventions: Conventions,
         hosting: Hosting,
         relay_strategy: FedAvg | None,
+        savings: Savings,
+        links: Links,
+        pace: Pace,
+        seed: int,
     ) -> None:
-        self.layout = conventions.layout
-        self.cohorts = cohorts
+        self.layout, self.cohorts, self.pace = conventions.layout, cohorts, pace
+        self.ledger = savings.ledger_for(self.layout, links)
+        self.busy: Collection[int] = ()  # nodes that a grid still awaits, in asynchronous rounds
         self._conventions = conventions
+        self._wire, momentum = (
+            savings.wire_for(self.layout, seed),
+            savings.momentum_for(self.layout),
+        )
+        self._leaves_wire: Wire | None = None  # in a flat graph, the push crosses no network
         rule = None if relay_strategy is None else StrategyRule(relay_strategy, self.layout)
         self._alone = rule is not None
         self._network, self._address = hosting.start(rule)
-        num_leaves = sum(map(len, cohorts.values()))
-        self.exchange = self.exchange_class(self._network, self.layout.pack(arrays), num_leaves)
+        start, num_leaves = self.layout.pack(arrays), sum(map(len, cohorts.values()))
+        self.exchange = self.exchange_class(self._network, start, num_leaves, self._wire, momentum)
+        self.progress = Progress(self.layout, self.ledger, self.exchange)
+        self._away: dict[int, tuple[Message, Errand]] = {}  # sent in earlier rounds, by node
         # The message types that need no model in them. None until the first replies are in.
         self._direct = set(conventions.record_keys) if conventions.built_in else None
         self.collector: Collector | None = None  # while a push stage is open
@@ -79,23 +106,51 @@ class Session:
                 "the wrapper or the edit. For privacy, put LocalDpMod on the ClientApp."
             )
 
+    def restore(self, snapshot: Snapshot) -> ArrayRecord:
+        """Go back to a snapshot. Return its mean model."""
+        arrays = self.progress.restore(snapshot)
+        self._mean = _contents(arrays)
+        return arrays
+
     def seat(self, nodes: Sequence[int], rng: Generator) -> None:
         """Go on with these nodes, one leaf each. A newcomer pulls as some present leaf did."""
-        recipes = self.exchange.leaves
-        own = {node: recipes[leaf] for node, [leaf] in self.cohorts.items()}
-        self.exchange.leaves = [own.get(n) or recipes[rng.integers(len(recipes))] for n in nodes]
+        recipes, trips = self.exchange.leaves, self.exchange.trips
+        was = {node: leaf for node, [leaf] in self.cohorts.items() if leaf < len(recipes)}
+        self.exchange.leaves = [recipes[was.get(n, rng.integers(len(recipes)))] for n in nodes]
+        self.exchange.trips = {i: trips[was[n]] for i, n in enumerate(nodes) if was.get(n) in trips}
         self.cohorts = {node: [leaf] for leaf, node in enumerate(nodes)}
+        self._away = {node: sent for node, sent in self._away.items() if node in self.cohorts}
 
-    def begin_round(self, plan: RoundPlan, config: ConfigRecord) -> list[Message]:
+    def begin_round(self, outcome: Outcome, config: ConfigRecord) -> list[Message]:
         """Open the relays. Return a message for each node that has a leaf to train."""
-        errands = self.exchange.open(plan, self.cohorts.values())
+        exchange = self.exchange
+        exchange.absent, self._occupied = outcome.absent, set(exchange.trips)
+        roles = self.pace.begin(outcome, exchange.trips)
+        errands = exchange.open(outcome.plan, self.cohorts.values(), roles)
+        self._leaves_wire = self._wire if outcome.plan.tiered else None
         messages = self.messages(MessageType.TRAIN, errands, config)
         sent = {
             message.metadata.dst_node_id: (message, its[0])
             for message, its in zip(messages, errands.values(), strict=True)
         }
-        self.collector = Collector(sent, self._conventions, self._alone)
+        outbox = Outbox(self._alone, wire=self._leaves_wire, version=exchange.version)
+        self.collector = Collector(self._away | sent, self._conventions, outbox)
         return messages
+
+    def awaits(self, reply: Message) -> bool:
+        """Whether a reply brings a model that an asynchronous round can still use."""
+        sent = (self.collector.sent if self.collector else self._away).get(
+            reply.metadata.src_node_id
+        )
+        answered = reply.metadata.reply_to_message_id
+        return self.pace.in_real_time and bool(sent and sent[0].metadata.message_id == answered)
+
+    def wait_for(self, nodes: Collection[int]) -> Wait:
+        """An asynchronous round's wait for these nodes. An evaluation's is as for one relay."""
+        bound = targets_of(self.exchange.trips) if self.collector else {}
+        asked = {node: bound.get(self.cohorts[node][0], [-1]) for node in nodes}
+        away = {node: bound.get(self.cohorts[node][0], []) for node in self._away if bound}
+        return Wait(self.pace.patience or Patience(), asked, away, _LEAST_GRACE)
 
     def messages(
         self, kind: str, errands: Mapping[int, list[Errand]], config: ConfigRecord
@@ -116,6 +171,7 @@ class Session:
                 arrays_key,
                 self._conventions.weight_key,
                 self._alone,
+                self._leaves_wire,
                 self.exchange.version,
                 sender,
                 its,
@@ -132,31 +188,41 @@ class Session:
                 kept = {k: v for k, v in message.content.items() if id(v) not in ours}
                 message.content = RecordDict(kept)
 
-    def end_pushes(self, replies: Iterable[Message], grid: Grid) -> tuple[Collector, set[int]]:
+    def end_pushes(
+        self, outcome: Outcome, replies: Iterable[Message], grid: Grid
+    ) -> tuple[Collector, set[int]]:
         """Push the models that came in replies, and close the relays. Return the leaves heard."""
         collector, self.collector, self._carried = self.collector, None, {}
         assert collector is not None
-        collector.take_rest(replies)
+        collector.take_rest(replies, self.busy)
         outbox, collector.outbox = collector.outbox, Outbox()
         self._network.deliver(self.exchange.version, -1, outbox.sums, outbox)
-        heard = self.exchange.close()
+        heard = self.exchange.close(self._arrivals(collector), outcome.down)
         collector.reconcile(heard, grid)
-        if self._direct is None and (receipts := collector.receipts):
-            self._direct = set() if None in receipts else {MessageType.TRAIN}
-            if all(receipt and receipt["on-every-handler"] for receipt in receipts):
-                self._direct.add(MessageType.EVALUATE)
+        self._away = collector.away
+        self._failed = {leaf for node in collector.problems for leaf in self.cohorts[node]}
+        if self._direct is None and collector.receipts:
+            self._decide(collector.receipts)
         return collector, heard
 
-    def mix(self, plan: RoundPlan) -> tuple[ArrayRecord, MetricRecord]:
+    def mix(self, outcome: Outcome) -> tuple[ArrayRecord, MetricRecord]:
         """Gossip and pull. Return the mean model, and the round's measures."""
-        return self.measured(self.exchange.mix(plan), plan.traffic)
+        silent, flows = self._failed | self._occupied | outcome.resting, outcome.flows
+        if silent:
+            flows = [flow.without(silent, away=self.exchange.trips) for flow in flows]
+        return self.measured(self.exchange.mix(outcome.plan), flows, self.pace.waited)
 
-    def measured(self, mixed: Mixed, traffic: Traffic) -> tuple[ArrayRecord, MetricRecord]:
+    def measured(
+        self, mixed: Mixed, flows: Sequence[Flow], train_seconds: float
+    ) -> tuple[ArrayRecord, MetricRecord]:
         """End a round. Return the mean model, and the round's measures."""
-        sent = traffic.edges
-        measures = MetricRecord({"tgl-edges": sent, "tgl-bytes-sent": sent * self.layout.num_bytes})
+        measures = MetricRecord(cost_metrics(self.ledger.enter(flows, train_seconds)))
+        measures["tgl-relay-restarts"], self.exchange.restarts = self.exchange.restarts, 0
+        if measures["tgl-relay-restarts"]:
+            log.warning("A relay actor died and was restarted. Its peers have made up for it.")
+        if self.pace.patience:
+            measures["tgl-leaves-late"] = len(self.exchange.trips)
         if self._conventions.built_in:
-            measures.update({f"tgl-{name}": edges for name, edges in vars(traffic).items()})
             measures.update({"tgl-cd-before": mixed.cd_before, "tgl-cd-after": mixed.cd_after})
         arrays = self.layout.unpack(mixed.mean)
         self._mean = _contents(arrays)
@@ -173,13 +239,44 @@ class Session:
             self.collector, self._carried, self._direct = None, {}, set()
             self._read = self._network.stop(keys_of(self.exchange.leaves) if keep_models else ())
 
+    def _arrivals(self, collector: Collector) -> list[int]:
+        """The leaves whose trips end in this round."""
+        trips = self.exchange.trips
+        if not self.pace.in_real_time:
+            return self.pace.end(trips)
+        self.pace.end(trips)
+        for node in collector.problems:
+            trips.pop(self.cohorts[node][0], None)
+        return list(trips.keys() - {self.cohorts[node][0] for node in collector.away})
+
+    def _decide(self, receipts: list[Any]) -> None:
+        self._direct = set() if None in receipts else {MessageType.TRAIN}
+        if all(receipt and receipt["on-every-handler"] for receipt in receipts):
+            self._direct.add(MessageType.EVALUATE)
+        if self._wire and not self._direct:
+            log.warning(
+                "Models are rounded to %s and counted so, but Flower's messages carry them at "
+                "full size. Only relay_mod, in a simulation, sends them compressed.",
+                self._wire.format,
+            )
+
     def _records(self, recipes: set[Recipe]) -> dict[Recipe, ArrayRecord]:
         return {recipe: self.layout.unpack(model) for recipe, model in self._blended(recipes)}
 
     def _blended(self, recipes: set[Recipe]) -> Iterator[tuple[Recipe, Vector]]:
         keys = keys_of(recipes)
-        stored = {key: self._read(key) for key in keys} if self._read else self._network.fetch(keys)
+        stored = {key: self._read(key) for key in keys} if self._read else self._network.pull(keys)
         return ((recipe, blend(recipe, stored)) for recipe in recipes)
+
+
+def cost_metrics(cost: Cost) -> dict[str, Any]:
+    """What a round's training metrics say of its cost."""
+    return {
+        "tgl-edges": cost.edges,
+        "tgl-edges-delivered": cost.delivered,
+        "tgl-bytes-sent": cost.bytes_sent,
+        "tgl-estimated-seconds": sum(cost.seconds.values()),
+    }
 
 
 def _contents(arrays: ArrayRecord) -> list[bytes]:

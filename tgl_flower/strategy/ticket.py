@@ -8,10 +8,10 @@ from flwr.app import Message
 
 from tgl_flower import __version__
 from tgl_flower.errors import SettingError
-from tgl_flower.relays.exchange import Errand
 from tgl_flower.relays.network import Network
-from tgl_flower.relays.push import Outbox
-from tgl_flower.relays.recipes import Key
+from tgl_flower.relays.push import Errand, Outbox
+from tgl_flower.relays.recipes import recipe_from
+from tgl_flower.relays.wire import Wire
 from tgl_flower.strategy.hosting import Address
 from tgl_flower.strategy.layout import Layout
 
@@ -31,6 +31,7 @@ class Ticket:
     arrays_key: str  # where the ClientApp expects its model
     weight_key: str | None  # the metric that weighs a model; None for equal weights
     alone: bool  # push each leaf's model by itself
+    wire: Wire | None  # how a leaf compresses its model
     version: int
     sender: int
     errands: list[Errand]
@@ -52,14 +53,15 @@ class Ticket:
             )
         fields = json.loads(text)
         for errand in fields["errands"]:
-            errand["recipe"] = tuple((Key(*key), weight) for key, weight in errand["recipe"])
+            errand["recipe"] = recipe_from(errand["recipe"])
         fields["errands"] = [Errand(**errand) for errand in fields["errands"]]
         fields["address"] = Address(**fields["address"])
         fields["layout"] = Layout(**fields["layout"])
+        fields["wire"] = fields["wire"] and Wire(**fields["wire"])
         return cls(**fields)
 
     def deliver(self, network: Network, outbox: Outbox) -> None:
         """Push what this node trained to the relays that drew its leaves."""
         relays = {relay for errand in self.errands for relay, _ in errand.targets}
-        # Leaves that trained without being drawn still have their moments to report.
+        # Leaves that push to no relay still have their moments to report.
         network.deliver(self.version, self.sender, relays or {0}, outbox)

@@ -1,8 +1,7 @@
 """What an algorithm says: whose gradients move an agent, and whom it averages with."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from tgl_flower.errors import SettingError
-from tgl_flower.protocols.plan import Traffic
+from tgl_flower.errors import SettingError, require_number
+from tgl_flower.protocols.traffic import Flow
 
 Gradient = NDArray[Any]
 
@@ -31,11 +30,12 @@ class Step:
     after: Mixes = field(default_factory=dict)
 
     @property
-    def edges(self) -> list[tuple[int, int]]:
-        """The sender and the receiver of each model and each cross-gradient."""
+    def flows(self) -> list[Flow]:
+        """The models, and after them the cross-gradients."""
         mixes = [*self.before.items(), *self.after.items()]
-        models = [(sender, agent) for agent, row in mixes for sender, _ in row if sender != agent]
-        return models + [(other, agent) for agent, its in self.agents.items() for other in its]
+        models = [(sender, agent) for agent, row in mixes for sender, _ in row]
+        gradients = [(other, agent) for agent, its in self.agents.items() for other in its]
+        return [Flow.of("gossip", *zip(*sent, strict=True)) for sent in (models, gradients) if sent]
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,7 @@ class Algorithm(ABC):
     momentum: float = 0.0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.momentum < 1:
-            raise SettingError(
-                f"momentum={self.momentum} is out of range. Give a number in [0, 1)."
-            )
+        require_number("momentum", self.momentum, zero=True, below=1)
 
     @abstractmethod
     def steps(self, graph: csr_array, round_number: int, rng: Generator) -> list[Step]:
@@ -66,12 +63,6 @@ class Algorithm(ABC):
         if last is not None:
             velocity += last * self.momentum
         return velocity
-
-
-def traffic_of(steps: Iterable[Step]) -> Traffic:
-    """The model-sized messages of these steps."""
-    load = Counter(end for step in steps for edge in step.edges for end in edge)
-    return Traffic(0, load.total() // 2, 0, max(load.values(), default=0))
 
 
 def require_symmetric(graph: csr_array, algorithm: Algorithm) -> None:

@@ -1,0 +1,108 @@
+"""Between a running strategy and a snapshot of it. This is the checkpoint's format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from tgl_flower.protocols.ledger import Ledger
+from tgl_flower.protocols.traffic import Flow
+from tgl_flower.relays.descent import Descent
+from tgl_flower.relays.exchange import Exchange, Trip
+from tgl_flower.relays.recipes import Key, recipe_from
+from tgl_flower.relays.vectors import Vector
+from tgl_flower.strategy.checkpoints import Snapshot
+from tgl_flower.strategy.layout import Layout
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that a run's later rounds depend on, beside its settings and the mean model.
+
+    Plans and batches are keyed by the round's number, so no random state is part of it.
+    """
+
+    layout: Layout
+    ledger: Ledger
+    exchange: Exchange | None  # FedAvg has none
+
+    @property
+    def num_bytes(self) -> int:
+        """About the size of a snapshot."""
+        return self.layout.num_bytes * (1 + len(self.exchange.needed if self.exchange else ()))
+
+    def snapshot(self, round_number: int, mean: ArrayRecord, **more: Any) -> Snapshot:
+        """The run as it stands. Its vectors must be read before the next round."""
+        owed = [[flow.senders.tolist(), flow.receivers.tolist()] for flow in self.ledger.owed]
+        state = {"bytes_sent": self.ledger.bytes_sent, "estimated_seconds": self.ledger.seconds}
+        relays = {} if self.exchange is None else _state_of(self.exchange)
+        return Snapshot(
+            round_number, {**state, "owed": owed, **relays, **more}, lambda: self._vectors(mean)
+        )
+
+    def restore(self, snapshot: Snapshot) -> ArrayRecord:
+        """Go back to a snapshot. Return its mean model."""
+        state, exchange, mean = snapshot.state, self.exchange, None
+        self.ledger.bytes_sent, self.ledger.seconds = (
+            state["bytes_sent"],
+            state["estimated_seconds"],
+        )
+        self.ledger.owed = [Flow.of("pull", *ends) for ends in state["owed"]]
+        for name, vector in snapshot.vectors():
+            kind, *numbers = name.split("-")
+            if exchange is None or kind == "mean":
+                mean = vector
+                continue
+            owner = int(numbers[-1])
+            given = (Key(int(numbers[0]), owner), vector) if kind == "model" else ({owner: vector},)
+            method = "store" if kind == "model" else "velocities"
+            exchange.network.call(method, {exchange.network.host_of(owner): given})
+        if exchange is not None:
+            _restore(exchange, state)
+        return self.layout.unpack(mean)
+
+    def _vectors(self, mean: ArrayRecord) -> Iterator[tuple[str, Vector]]:
+        yield "mean", self.layout.pack(mean)
+        if self.exchange is None:
+            return
+        network = self.exchange.network
+        unreal = {trip.key for trip in self.exchange.trips.values() if trip.due == inf}
+        for key in sorted(self.exchange.needed - unreal):
+            yield f"model-{key.version}-{key.relay}", network.pull({key})[key]
+        for host in range(network.num_hosts if isinstance(self.exchange, Descent) else 0):
+            [velocities] = network.call("velocities", {host: ()})
+            yield from ((f"velocity-{a}", np.asarray(v)) for a, v in sorted(velocities.items()))
+
+
+def _state_of(exchange: Exchange) -> dict[str, Any]:
+    recipes = {recipe: place for place, recipe in enumerate(dict.fromkeys(exchange.leaves))}
+    state = {
+        "version": exchange.version,
+        "rounds": exchange.rounds,
+        "recipes": list(recipes),
+        "leaves": [recipes[recipe] for recipe in exchange.leaves],
+        "holdings": list(exchange.holdings.items()),
+        "earlier": list(exchange.earlier.items()),
+        # A ClientApp that is really still training will never answer the run that resumes.
+        "trips": [(leaf, vars(trip)) for leaf, trip in exchange.trips.items() if trip.due < inf],
+    }
+    if isinstance(exchange, Descent):
+        state |= {"weights": exchange.weights, "minibatches": exchange.minibatches}
+    return state
+
+
+def _restore(exchange: Exchange, state: dict[str, Any]) -> None:
+    recipes = [recipe_from(terms) for terms in state["recipes"]]
+    exchange.version, exchange.rounds = state["version"], state["rounds"]
+    exchange.leaves = [recipes[place] for place in state["leaves"]]
+    exchange.holdings = {relay: (Key(*key), weight) for relay, (key, weight) in state["holdings"]}
+    exchange.earlier = {relay: (Key(*key), when) for relay, (key, when) in state["earlier"]}
+    exchange.trips = {
+        leaf: Trip(**trip | {"key": Key(*trip["key"]), "start": recipe_from(trip["start"])})
+        for leaf, trip in state["trips"]
+    }
+    if isinstance(exchange, Descent):
+        exchange.weights, exchange.minibatches = state["weights"], state["minibatches"]
