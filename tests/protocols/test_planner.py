@@ -1,6 +1,7 @@
 import re
 import time
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,22 @@ def test_every_configuration_of_table_2_is_bettered(leaves, budgets, edges):
     assert beta.prime <= theirs.prime
     assert plan.edges < edges
     assert loads(plan)[0] <= load
+
+
+@pytest.mark.parametrize(
+    ("sampling", "loads_as", "exceptions"), [("random", "random", 6), (None, "balanced", 2)]
+)
+def test_the_documented_exceptions_under_stricter_terms(sampling, loads_as, exceptions):
+    page = (Path(__file__).parents[2] / "docs/planning.md").read_text()
+    found = []
+    for leaves, budgets, edges in reference.TGL_EDGES:
+        theirs, load = facts(leaves, budgets), facts(leaves, budgets, loads_as).relay_load
+        limits = {"max_relay_load": load, "max_edges": edges - 1, "sampling": sampling}
+        [ours] = best_configurations(leaves, top=1, **limits)
+        if ours.contraction > theirs.contraction or ours.drift > theirs.drift:
+            found.append(f"{budgets} at {leaves}")
+    assert len(found) == exceptions
+    assert all(each in page for each in found)
 
 
 def test_every_leaf_hears_a_live_relay_whichever_two_are_down():
