@@ -99,7 +99,7 @@ def test_ten_relays_of_ten_leaves_train_exactly_like_fedavg():
     ours, flowers = (rounds(Settings(protocol=p, num_rounds=5))[-1] for p in protocols)
     assert np.allclose(flat_record(ours.mean_model), flat_record(flowers.mean_model), atol=1e-6)
     assert (ours.evaluation.leaves["accuracy"] == flowers.evaluation.leaves["accuracy"]).all()
-    assert ours.mixing.edges == 290
+    assert ours.cost.edges == 290
     assert ours.mixing.cd_after < 1e-9 * ours.mixing.cd_before
 
 
