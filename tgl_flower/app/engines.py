@@ -1,23 +1,29 @@
 """Engines: where the built-in ClientApp's nodes run."""
 
-import logging
-import os
 import typing
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 from flwr.serverapp import Grid
 
 from tgl_flower.app.client import app
+from tgl_flower.app.cluster import connected, require_package_everywhere
 from tgl_flower.app.grids import LocalGrid
-from tgl_flower.app.quiet import quiet_environment
+from tgl_flower.app.memory import require_cluster_room
+from tgl_flower.app.protocol_settings import RelaySettings
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.signals import stop_like_ctrl_c
+from tgl_flower.errors import SettingError, require_choice, require_count, require_fraction
+from tgl_flower.strategy.flower_private import is_simulation
+from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.training.hardware import find_device
 
-# Each worker costs a PyTorch import and its memory, so beyond this many they get more cores.
-_MAX_WORKERS = 8
+if typing.TYPE_CHECKING:
+    from tgl_flower.app.ray_engine import RayEngine
+
+GridFor = Callable[[Settings], Grid]
+
+_RAY_ONLY = "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"
 
 
 class Engine(typing.Protocol):
@@ -25,6 +31,12 @@ class Engine(typing.Protocol):
 
     def grid_for(self, settings: Settings) -> Grid:
         """The nodes that a job runs on."""
+
+    def lanes(self, jobs: Iterable[Settings]) -> Sequence[GridFor]:
+        """A `grid_for` for each of these jobs that can run at one time, in a thread of its own."""
+
+    def interrupt(self) -> None:
+        """Make the jobs that other threads are running raise KeyboardInterrupt."""
 
 
 @dataclass(frozen=True)
@@ -35,36 +47,98 @@ class FlowerEngine:
 
     def grid_for(self, settings: Settings) -> Grid:
         """The nodes that a job runs on."""
+        _require_valid(settings)
+        if is_simulation(self.grid):
+            wait_for_engine(self.grid)
+            from tgl_flower.app.flower_pool import require_placeable
+            from tgl_flower.app.flower_private import ActorPool
+            from tgl_flower.strategy.placement import ray_nodes
+
+            require_placeable(ray_nodes(), *ActorPool().claims)
+            if settings.ray_address:
+                require_package_everywhere()
+                require_cluster_room(settings, [node.memory for node in ray_nodes()])
         return self.grid
+
+    def lanes(self, jobs: Iterable[Settings]) -> Sequence[GridFor]:
+        """Only one: the jobs take turns on the nodes."""
+        return [self.grid_for]
+
+    def interrupt(self) -> None:
+        """With one lane, no other thread runs a job."""
 
 
 class Engines(ExitStack):
-    """Makes each job's grid. Ray and its workers start when first needed, and serve later jobs."""
+    """Those of `tgl run`. Ray and its workers start when first needed, and serve later jobs."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._ray_grid: Grid | None = None
+        self._ray: RayEngine | None = None
+        self._address: str | None = None
 
     def grid_for(self, settings: Settings) -> Grid:
         """The nodes that a job runs on."""
+        _require_valid(settings)
+        if settings.engine == "ray":
+            return self._on_ray(settings).lanes([settings])[0](settings)
         find_device(settings.device)
-        if settings.engine == "local":
-            return LocalGrid(app, num_nodes=1)
-        if self._ray_grid is None:
-            self._ray_grid = self._start_ray(on_gpu=settings.device == "cuda")
-        return self._ray_grid
+        return LocalGrid(app, num_nodes=1)
 
-    def _start_ray(self, on_gpu: bool) -> Grid:
-        own_home = str(Path.home())
-        self.enter_context(quiet_environment())
-        import ray
+    def lanes(self, jobs: Iterable[Settings]) -> Sequence[GridFor]:
+        """As many as fit on Ray. Jobs that differ in what they ask of it take turns."""
+        others = iter(jobs)
+        if (first := next(others, None)) is None or first.engine != "ray":
+            return [self.grid_for]
+        every = [first, *others]
+        names = "engine", "device", "timeout", *_RAY_ONLY
+        asked = {tuple(getattr(job, name) for name in names) for job in every}
+        if len(asked) > 1 or len({*filter(None, map(_relays_on_gpus, every))}) > 1:
+            return [self.grid_for]
+        _require_valid(first)
+        return self._on_ray(first).lanes(every)
 
-        from tgl_flower.app.ray_grid import RayGrid
+    def interrupt(self) -> None:
+        """Make the jobs that other threads are running raise KeyboardInterrupt."""
+        if self._ray is not None:
+            self._ray.close()
 
-        self.callback(ray.shutdown)
-        ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
-        stop_like_ctrl_c()  # Ray has just put its own handler in place
-        os.environ["HOME"] = own_home  # only Ray's own processes needed the other one
-        cores = max(1, int(ray.cluster_resources()["CPU"]))
-        workers = 1 if on_gpu else min(cores, _MAX_WORKERS)
-        return RayGrid(app, workers, num_cpus=cores // workers)
+    def _on_ray(self, settings: Settings) -> "RayEngine":
+        if self._ray is None:
+            self.enter_context(connected(settings.ray_address))
+            from tgl_flower.app.ray_engine import RayEngine
+
+            self._ray, self._address = RayEngine(), settings.ray_address
+            self.callback(self._ray.close)
+        if settings.ray_address != self._address:
+            raise SettingError(
+                f"ray_address={settings.ray_address} differs from an earlier job's "
+                f"{self._address}. A sweep uses one Ray: run one for each address."
+            )
+        return self._ray
+
+
+def _relays_on_gpus(settings: Settings) -> tuple[int | None, float] | None:
+    protocol = settings.protocol
+    if not isinstance(protocol, RelaySettings) or not protocol.relay_num_gpus:
+        return None
+    return protocol.relay_actors, protocol.relay_num_gpus
+
+
+def _require_valid(settings: Settings) -> None:
+    require_choice("device", settings.device, ("cpu", "cuda"))
+    if not settings.timeout > 0:
+        raise SettingError(f"timeout={settings.timeout} is out of range. Give positive seconds.")
+    for name in _RAY_ONLY:
+        if (value := getattr(settings, name)) is None:
+            continue
+        if settings.engine != "ray":
+            raise SettingError(f"{name}={value} is for Ray. Add engine=ray, or leave it out.")
+        if name == "leaf_num_gpus":
+            require_fraction(name, value)
+        elif name != "ray_address":
+            require_count(name, value)
+    share = settings.leaf_num_gpus
+    if share is not None and share < 0.01 and (share or settings.device == "cuda"):
+        raise SettingError(
+            f"leaf_num_gpus={share:g} is too little of a GPU. Give 0.01 to 1, or null to choose."
+        )

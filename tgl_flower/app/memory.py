@@ -1,5 +1,7 @@
 """The memory that a run will need, worked out before it starts."""
 
+from collections.abc import Sequence
+
 import torch
 
 from tgl_flower.app.protocol_settings import GradientSettings, LGASettings, RelaySettings
@@ -7,6 +9,7 @@ from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload
 from tgl_flower.data.memory import require_memory
+from tgl_flower.errors import SettingError
 from tgl_flower.protocols import RoundPlan, draw_plan
 
 _OBSERVING = 8  # models: the start, the mean in its forms, and the moments
@@ -14,7 +17,32 @@ _IN_TRAINING = 4  # copies of a group: loaded, its gradients, and two waiting to
 
 
 def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> None:
-    """Refuse a run that cannot fit in this machine's free memory."""
+    """Refuse a run whose part on this machine cannot fit in its free memory."""
+    if settings.ray_address:
+        model = 4 * workload.state.size
+        what = f"The driver, with {_OBSERVING} models of {model / 1e6:,.1f} MB,"
+        require_memory(_OBSERVING * model, what, "Use a smaller model, or a larger machine.")
+    else:
+        require_memory(*_estimate(settings, workload, plan, torch.get_num_threads()))
+
+
+def require_cluster_room(settings: Settings, nodes: Sequence[int], jobs: int = 1) -> None:
+    """Refuse a run that cannot fit in its share of nodes with these bytes of memory."""
+    workload = Workload.build(Workload.describe(settings, device="cpu"))
+    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
+    size, what, way_out = _estimate(settings, workload, plan, cores=len(nodes))
+    if size * jobs > sum(nodes):
+        shared = f", for {jobs} jobs at once: lower parallel_jobs" if jobs > 1 else ""
+        raise SettingError(
+            f"{what} would take about {size / 1e9:,.1f} GB of memory, and the {len(nodes)} Ray "
+            f"node(s) have {sum(nodes) / 1e9:,.1f} GB{shared}. {way_out}"
+        )
+
+
+def _estimate(
+    settings: Settings, workload: Workload, plan: RoundPlan, cores: int
+) -> tuple[int, str, str]:
+    """The bytes, what they are for, and how to need fewer."""
     path, batch = workload.sgd.path, workload.sgd.training.batch_size
     model = 4 * workload.state.size
     # A relay's model of the last stage, and that of the stage being summed.
@@ -25,10 +53,10 @@ def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> Non
         stored += plan.edges if isinstance(settings.protocol, LGASettings) else 0
     relays, training = (stored + _OBSERVING) * model, 0
     if settings.device == "cpu":
-        leaves = min(settings.num_leaves, torch.get_num_threads() * path.models_at_once(batch))
+        leaves = min(settings.num_leaves, cores * path.models_at_once(batch))
         training = leaves * (_IN_TRAINING * model + 4 * batch * path.activations)
     nodes = "num_relays" if plan.tiered else "num_leaves"
-    require_memory(
+    return (
         relays + training,
         f"This run, with {stored:,} stored models of {model / 1e6:,.1f} MB and "
         f"{training / 1e9:,.1f} GB for training,",

@@ -9,10 +9,11 @@ from tempfile import TemporaryDirectory
 
 
 @contextmanager
-def quiet_environment() -> Iterator[Path]:
+def quiet_environment(attach: bool = False) -> Iterator[Path]:
     """Set it for this process and those that it starts, and yield its temporary home.
 
     Enter it before importing Ray or Flower, which read some of these variables as they load.
+    With `attach`, Ray can still find a running cluster, and the token for it.
     """
     before = dict(os.environ)
     # Ray puts Unix sockets in here, and their paths may be only about 100 characters long.
@@ -22,10 +23,13 @@ def quiet_environment() -> Iterator[Path]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-        os.environ.pop("RAY_ADDRESS", None)
+        if attach:
+            _prepare_to_attach()
+        else:
+            os.environ.pop("RAY_ADDRESS", None)
+            os.environ["RAY_TMPDIR"] = home
         os.environ.update(
             HOME=home,
-            RAY_TMPDIR=home,
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this keeps Ray on 127.0.0.1
             RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",  # or Ray warns at each start
@@ -42,6 +46,13 @@ def quiet_environment() -> Iterator[Path]:
         finally:
             os.environ.clear()
             os.environ.update(before)
+
+
+def _prepare_to_attach() -> None:
+    if (token := Path.home() / ".ray" / "auth_token").is_file():
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
+    # Ray would offer a wrong token twenty times before it said so.
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")
 
 
 def _no_proxy() -> str | None:

@@ -1,13 +1,16 @@
 """What a node must know to train and evaluate leaves, and the trainer that it builds from it."""
 
 import json
+import threading
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
+from weakref import WeakValueDictionary
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.tasks import Task
@@ -17,6 +20,7 @@ from tgl_flower.errors import SettingError
 from tgl_flower.imports import is_import_path, search_in
 from tgl_flower.training.choice import choose_path
 from tgl_flower.training.evaluation import Judge
+from tgl_flower.training.examples import Examples
 from tgl_flower.training.hardware import find_device
 from tgl_flower.training.losses import loss_named
 from tgl_flower.training.models.factory import Problem, start_model
@@ -43,27 +47,83 @@ class Workload:
         return json.dumps([vars(settings.task), sizes, hardware, str(Path.cwd())])
 
     @classmethod
-    @lru_cache(maxsize=2)
-    def build(cls, description: str) -> Self:
+    def build(cls, description: str) -> "Workload":
         """Load the workload, once in each process: Flower moves nodes between its workers."""
-        fields, sizes, (device_name, precision), directory = json.loads(description)
-        num_leaves, num_rounds, seed = sizes
-        search_in(directory)  # a worker's own working directory is another
-        task, device = Task(**fields), find_device(device_name)
+        if (workload := _built.get(description)) is None:
+            # Making and trying a model seeds PyTorch's global generator, which threads share.
+            with _building:
+                workload = _built.get(description) or cls._load(description)
+                _built[description] = workload
+        if not any(each is workload for each in _recent.workloads):
+            _recent.workloads.append(workload)
+        return workload
+
+    @classmethod
+    def receive(
+        cls, description: str, data: Dataset, trial: Examples, weights: Mapping[str, Tensor]
+    ) -> None:
+        """Have `build` give a workload of these, so that this process reads no file."""
+        _recent.workloads.clear()
+        model = _start_model(description, data.encoding)
+        model.load_state_dict(weights, strict=False)
+        _built[description] = workload = cls._of(description, data, trial, model, data.notes)
+        _recent.workloads.append(workload)
+
+    @classmethod
+    def _load(cls, description: str) -> Self:
+        fields, (num_leaves, _, seed), _, _ = json.loads(description)
+        task = Task(**fields)
         data = load_dataset(task, num_leaves, seed)
-        problem = problem_of(data.encoding)
-        model, notes = start_model(task.model, problem, seed, task.norm), data.notes
+        model, notes = _start_model(description, data.encoding), data.notes
         if task.weights and (head := _start_from(model, task.weights, data.encoding)):
             notes += (f"{', '.join(head)} start afresh: in the weights they have other classes.",)
-        inputs, labels = data.train.take(torch.linspace(0, len(data.train) - 1, 5).long())
-        state, loss = State(model), loss_named(task.loss, labels.to(device), problem.num_outputs)
+        workload = cls._of(description, data, trial_rows(data.train), model, notes)
+        if is_import_path(task.model) or task.batch_size == 1:
+            _require_a_step(workload.sgd)
+        return workload
+
+    @classmethod
+    def _of(
+        cls,
+        description: str,
+        data: Dataset,
+        trial: Examples,
+        model: nn.Module,
+        notes: tuple[str, ...],
+    ) -> Self:
+        fields, (_, num_rounds, seed), (device_name, precision), _ = json.loads(description)
+        task, device = Task(**fields), find_device(device_name)
+        inputs, labels = trial.take(torch.arange(len(trial)))
+        state = State(model)
+        loss = loss_named(task.loss, labels.to(device), data.encoding.num_outputs)
         path = choose_path(state, inputs, device, bf16=precision == "bf16")
         sgd = LocalSGD(path, data.train.to(device), data.shards, task, loss, seed, num_rounds)
-        if is_import_path(task.model) or task.batch_size == 1:
-            _require_a_step(sgd)
         splits = {"test": data.test, "validation": data.validation}
         judges = {name: Judge(path, rows.to(device), loss) for name, rows in splits.items() if rows}
         return cls(data, state, sgd, judges, notes)
+
+
+class _Recent(threading.local):
+    """Each thread keeps its latest workloads, so that parallel jobs do not evict each other's."""
+
+    def __init__(self) -> None:
+        self.workloads: deque[Workload] = deque(maxlen=2)
+
+
+_built: WeakValueDictionary[str, Workload] = WeakValueDictionary()
+_building = threading.Lock()
+_recent = _Recent()
+
+
+def trial_rows(train: Examples) -> Examples:
+    """The few rows on which a model is tried. With the same ones, every node picks one path."""
+    return train.only(torch.linspace(0, len(train) - 1, 5).long().numpy())
+
+
+def _start_model(description: str, encoding: Encoding) -> nn.Module:
+    fields, (_, _, seed), _, directory = json.loads(description)
+    search_in(directory)  # a worker's own working directory is another
+    return start_model(fields["model"], problem_of(encoding), seed, fields["norm"])
 
 
 def _start_from(model: nn.Module, weights: str, encoding: Encoding) -> list[str]:

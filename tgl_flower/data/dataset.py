@@ -1,5 +1,6 @@
 """A task's data, dealt to its leaves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -23,8 +24,8 @@ class Dataset:
     """Each row of `train` is in exactly one leaf's shard or held-out rows."""
 
     train: Examples
-    shards: list[Rows]
-    held_out: list[Rows] | None
+    shards: Sequence[Rows]
+    held_out: Sequence[Rows] | None
     test: Examples
     validation: Examples | None
     encoding: Encoding

@@ -26,7 +26,9 @@ _FORMATS = {
 class Display:
     """Prints to standard output, which `flwr run --stream` passes on."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str = "") -> None:
+        """A job that runs beside others has a `label` on each of its lines, and no bar."""
+        self._label = label
         # Users' paths and names stay text, and a path is never broken across lines.
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         if not self._console.is_terminal:
@@ -34,7 +36,7 @@ class Display:
 
     def say(self, text: str) -> None:
         """Print a line."""
-        self._console.print(text)
+        self._console.print(f"[{self._label}] {text.strip()}" if self._label else text)
 
     def heading(self, settings: Settings) -> None:
         """Say what is about to run."""
@@ -50,7 +52,7 @@ class Display:
 
     def progress(self, rounds: Iterable[Round], total: int) -> Iterator[Round]:
         """Pass the rounds on, with a bar on a terminal, and a line now and then anywhere."""
-        if self._console.is_terminal:
+        if self._console.is_terminal and not self._label:
             rounds = track(rounds, "Training", total, console=self._console, transient=True)
         shown = time.monotonic()
         for done in rounds:

@@ -1,6 +1,8 @@
 """The ServerApp behind `flwr run .`."""
 
 import logging
+import os
+from dataclasses import replace
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -17,7 +19,12 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     """Run the experiment that the run config describes, on Flower's nodes."""
     logging.getLogger("flwr").addFilter(_message_alone)
-    run_jobs(jobs_from_run_config(context.run_config), FlowerEngine(grid))
+    jobs = jobs_from_run_config(context.run_config)
+    if (address := os.environ.get("RAY_ADDRESS", "")) not in {"", "local"}:
+        # Flower attaches by this variable. The run then has a cluster's memory, and records it.
+        cluster = {"ray_address": f"'{address}'"}
+        jobs = [replace(job, overrides={**job.overrides, **cluster}) for job in jobs]
+    run_jobs(jobs, FlowerEngine(grid))
 
 
 def _message_alone(record: logging.LogRecord) -> bool:

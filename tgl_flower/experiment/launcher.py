@@ -1,7 +1,8 @@
 """`flwr run` on a private SuperLink: `python -m tgl_flower.experiment.launcher APP [OPTION...]`.
 
 Plain `flwr run` leaves a SuperLink behind, writes to the user's Flower settings, calls home, and
-exits with 0 when the run failed. This does none of that.
+exits with 0 when the run failed. This does none of that. With RAY_ADDRESS set, the simulation
+runs on that Ray cluster.
 """
 
 import json
@@ -17,9 +18,10 @@ from pathlib import Path
 
 import psutil
 
+from tgl_flower.app.cluster import require_reachable
 from tgl_flower.app.quiet import quiet_environment
 from tgl_flower.app.signals import stop_like_ctrl_c
-from tgl_flower.errors import RunError
+from tgl_flower.errors import RunError, TGLError
 
 _START_SECONDS = 60
 _LOG = "superlink.log"
@@ -27,7 +29,9 @@ _LOG = "superlink.log"
 
 def flwr_run(arguments: Sequence[str]) -> bool:
     """Run `flwr run ARGUMENTS --stream` in a simulation. Return whether the run completed."""
-    with private_superlink("--simulation"):
+    if address := os.environ.get("RAY_ADDRESS"):
+        require_reachable("RAY_ADDRESS", address)
+    with private_superlink("--simulation", attach=bool(address)):
         return stream_run(arguments)
 
 
@@ -50,12 +54,12 @@ def stream_run(arguments: Sequence[str]) -> bool:
 
 
 @contextmanager
-def private_superlink(*options: str) -> Iterator[str]:
+def private_superlink(*options: str, attach: bool = False) -> Iterator[str]:
     """A SuperLink on a free loopback port, which `flwr` uses inside the block. Yields its address.
 
     Every process started inside the block ends with it.
     """
-    with quiet_environment() as home:
+    with quiet_environment(attach) as home:
         os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
         os.environ["PYTHONUNBUFFERED"] = "1"
         port, flower_home = free_port(), Path(os.environ["FLWR_HOME"])
@@ -109,7 +113,7 @@ if __name__ == "__main__":
     stop_like_ctrl_c()
     try:
         sys.exit(0 if flwr_run(sys.argv[1:]) else "The run failed. Its log is above.")
-    except RunError as error:
+    except TGLError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,12 +1,15 @@
 """Runs the jobs of a command, one or a sweep, for both front doors."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
-from tgl_flower.app.engines import Engine
+from tgl_flower.app.engines import Engine, GridFor
 from tgl_flower.app.server import prepare
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import RunError, SettingError
@@ -33,14 +36,20 @@ class _Sweep:
         self._engine = engine
         self._display = display
         self._root = _shared_out(jobs)
+        self._waiting = deque(jobs)
+        self._composed: dict[str, Settings] = {}
         self._folders: dict[str, RunFolder] = {}
         # Recorded at the end: a sweep in which no job can start is bad input, and leaves nothing.
         self._unstarted: dict[str, tuple[Settings | None, Exception]] = {}
+        self._preparing, self._naming = Lock(), Lock()
 
     def run(self) -> None:
         try:
-            for job in self._jobs:
-                self._run_job(job)
+            lanes = self._engine.lanes(self._valid_settings())
+            if len(lanes) == 1:
+                self._serve(lanes[0], labelled=False)
+            else:
+                self._serve_together(lanes)
             if not self._folders:
                 raise self._unstarted[self._jobs[0].name][1]
         finally:
@@ -50,19 +59,50 @@ class _Sweep:
         if failed := [f"{name}: {error}" for name, error in errors.items() if error]:
             raise RunError("\n  ".join([f"{len(failed)} of {len(errors)} jobs failed.", *failed]))
 
-    def _run_job(self, job: Job) -> None:
+    def _valid_settings(self) -> Iterator[Settings]:
+        for job in self._jobs:
+            with suppress(Exception):  # it comes again in the job's own turn, and is recorded
+                self._composed[job.name] = job.settings()
+            if job.name in self._composed:
+                yield self._composed[job.name]
+
+    def _serve_together(self, lanes: Sequence[GridFor]) -> None:
+        """A job's driver mostly waits for its workers, so threads are enough."""
+        self._display.say(f"Running {len(self._jobs)} jobs, {len(lanes)} at a time.")
+        with ThreadPoolExecutor(len(lanes), "tgl-job") as threads:
+            try:
+                served = [threads.submit(self._serve, lane, labelled=True) for lane in lanes]
+                wait(served)
+            except KeyboardInterrupt:  # which only this thread gets
+                self._waiting.clear()
+                self._engine.interrupt()
+                raise
+        for lane in served:
+            lane.result()
+
+    def _serve(self, grid_for: GridFor, labelled: bool) -> None:
+        while True:
+            try:
+                job = self._waiting.popleft()
+            except IndexError:
+                return
+            self._run_job(job, grid_for, Display(job.name) if labelled else self._display)
+
+    def _run_job(self, job: Job, grid_for: GridFor, display: Display) -> None:
         settings = None
         try:
-            settings = job.settings()
-            settings = prepare(settings)
+            with self._preparing:  # neither Hydra nor reading data is made for threads
+                settings = self._composed.get(job.name) or job.settings()
+                settings = prepare(settings)
             make_folder = partial(self._make_folder, job.name, settings)
-            run_job(settings, self._engine.grid_for(settings), make_folder, self._display)
+            run_job(settings, grid_for(settings), make_folder, display)
         except Exception as error:
             if job.name not in self._folders:
                 self._unstarted[job.name] = settings, error
 
     def _make_folder(self, name: str, settings: Settings | None) -> RunFolder:
-        self._root = self._root or new_folder("sweep")
+        with self._naming:
+            self._root = self._root or new_folder("sweep")
         self._folders[name] = RunFolder(job_folder(self._root, name), settings)
         return self._folders[name]
 

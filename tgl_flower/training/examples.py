@@ -55,6 +55,10 @@ class Examples:
     def _scaling(self) -> Tensor:
         return torch.tensor([self.mean, self.std], device=self.inputs.device)[:, :, None, None]
 
+    def only(self, rows: NDArray[np.int64]) -> Self:
+        """A copy of these rows."""
+        return replace(self, inputs=self.inputs[rows], labels=self.labels[rows])
+
     def to(self, device: torch.device) -> Self:
         """The same examples on a device."""
         return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device))
