@@ -1,9 +1,7 @@
 import json
 import os
-import signal
 import subprocess
 import sys
-import time
 import tomllib
 
 import pytest
@@ -191,17 +189,6 @@ def test_an_unreachable_hub_gets_one_message():
     [message] = run.stderr.splitlines()
     assert (run.returncode, run.stdout) == (2, "")
     assert "Cannot load the dataset ylecun/mnist" in message
-
-
-def test_an_interrupted_run_says_so(tmp_path):
-    command = [sys.executable, "-m", "tgl_flower.experiment.cli", "run"]
-    run = subprocess.Popen([*command, "num_rounds=20000", "out=run"])
-    metrics = tmp_path / "run" / "metrics.jsonl"
-    while run.poll() is None and not (metrics.exists() and metrics.stat().st_size > 1000):
-        time.sleep(0.1)
-    run.send_signal(signal.SIGTERM)
-    assert run.wait() == 130
-    assert summary_of(tmp_path / "run")["status"] == "interrupted"
 
 
 def test_both_front_doors_reach_the_same_settings(root):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from tgl_flower.declaration import setting
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.imports import is_import_path
+from tgl_flower.protocols.frugal import RELAY_MOMENTUM
 
 
 @dataclass
@@ -65,14 +66,19 @@ class TGLSettings(AveragingSettings):
 
 @dataclass
 class FrugalSettings(TGLSettings):
-    """TGL with every saving of traffic. About a quarter of the leaves train in a round."""
+    """TGL with every saving of traffic."""
 
     task_defaults: ClassVar[dict[str, str]] = {"wire": "int8"}
 
     name: str = "tgl_frugal"
+    num_relays: int | None = setting(None, "n_r; null chooses it: 5 for 100 leaves")
+    push_budget: int | None = setting(
+        None, "b_lr; null has about 2 sqrt(n) leaves train: 4 for 100"
+    )
+    gossip_budget: int | None = setting(None, "b_rr; null is every other relay")
     sampling: str = setting("balanced", "as for tgl")
-    relay_momentum: float = setting(0.8, "as for tgl")
-    pull_on_demand: bool = setting(True, "as for tgl; wire is int8, and the budgets are smaller")
+    relay_momentum: float = setting(RELAY_MOMENTUM, "as above")
+    pull_on_demand: bool = setting(True, "as above; and wire is int8")
 
 
 @dataclass

@@ -13,6 +13,7 @@ from tgl_flower import protocols
 from tgl_flower.app.algorithms import gradient_strategy
 from tgl_flower.app.protocol_settings import (
     AveragingSettings,
+    FrugalSettings,
     GradientSettings,
     GraphSettings,
     OwnSettings,
@@ -25,7 +26,7 @@ from tgl_flower.imports import import_named, is_import_path
 from tgl_flower.protocols import GraphFamily, Protocol, RoundPlan, Tiered, read_edge_list
 from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
-from tgl_flower.strategy import TGL, Gossip
+from tgl_flower.strategy import TGL, FrugalTGL, Gossip
 from tgl_flower.strategy.hosting import MAX_ACTORS
 from tgl_flower.updates.graphs import GRAPHS
 
@@ -101,7 +102,7 @@ def gossip_strategy(settings: Settings, **more: Any) -> Gossip:
             own["gossip_graph"] = _graph(
                 "gossip_graph", given.gossip_graph, settings.seed, _RELAY_GRAPHS
             )
-        return TGL(**own | keywords)
+        return (FrugalTGL if isinstance(given, FrugalSettings) else TGL)(**own | keywords)
     if isinstance(given, GraphSettings):
         return Gossip(_graph("graph", given.graph or "", settings.seed), **keywords)
     if isinstance(given, GradientSettings):

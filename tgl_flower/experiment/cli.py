@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tgl_flower import __version__
 from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.experiment import plan_command, run_command
+from tgl_flower.experiment import plan_command, resume_command, run_command
 
 # A subcommand is a module with HELP, declare(parser) and carry_out(arguments). One that sets a
 # default for `overrides` gets there the words that no flag took.
-_COMMANDS = {"run": run_command, "plan": plan_command}
+_COMMANDS = {"run": run_command, "resume": resume_command, "plan": plan_command}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

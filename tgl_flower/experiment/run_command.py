@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from tgl_flower.app.protocol_settings import PROTOCOLS, RelaySettings
+from tgl_flower.app.protocol_settings import PROTOCOLS, AveragingSettings
 from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.app.tasks import TASKS
 from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
@@ -46,8 +46,8 @@ def carry_out(arguments: argparse.Namespace) -> None:
 
 
 def _settings_help() -> str:
-    shared = declared("protocol.", RelaySettings)
-    general = {k: f for k, f in FIELDS.items() if k in shared or not k.startswith("protocol.")}
+    shared = declared("protocol.", AveragingSettings)
+    general = {k: f for k, f in FIELDS.items() if not k.startswith("protocol.")} | shared
     lines = [
         "settings, with their defaults (each task has its own task.*):",
         _row("task", "digits", ", ".join(TASKS)),
@@ -55,7 +55,7 @@ def _settings_help() -> str:
         *_rows(general),
     ]
     for name, kind in PROTOCOLS.items():
-        if own := {k: f for k, f in declared("protocol.", kind).items() if k not in shared}:
+        if own := {k: f for k, f in declared("protocol.", kind).items() if f is not shared.get(k)}:
             lines += [f"\nwith protocol={name}:", *_rows(own)]
     return "\n".join(lines)
 

@@ -1,9 +1,8 @@
 """Runs one job, from its start or from a checkpoint, and records it in its folder."""
 
-import json
 import shlex
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,12 +11,11 @@ from flwr.serverapp import Grid
 from tgl_flower.app.server import Round, absolute, prepare, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.signals import stop_requested, stopping_between_rounds
-from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.experiment.config import recorded_settings
+from tgl_flower.errors import TGLError
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.identity import identity_of
-from tgl_flower.experiment.run_folder import RunFolder, new_folder, read_config, require_free
-from tgl_flower.strategy.checkpoints import Checkpoints, claim
+from tgl_flower.experiment.run_folder import RunFolder, new_folder, require_free
+from tgl_flower.strategy.checkpoints import Checkpoints
 
 GridFor = Callable[[Settings], Grid]
 
@@ -49,40 +47,17 @@ def run_job(
     """Run prepared settings. The folder is made only once the nodes and relays are ready."""
     with training(grid, settings) as rounds:
         folder = make_folder()
-        _follow(rounds, settings, folder, _checkpoints(folder.path, settings), display)
+        follow(rounds, settings, folder, checkpoints_of(folder.path, settings), display)
 
 
-def resume(path: Path, overrides: Mapping[str, str], grid_for: GridFor, display: Display) -> None:
-    """Go on with the run in a folder. Nothing in it changes until its next round can start."""
-    settings = recorded_settings(read_config(path), overrides, path)
-    with claim(path) as lock:
-        if _has_finished(path) and not overrides.keys() - {"engine"}:
-            display.say(f"{path} has finished. To extend it, give a higher num_rounds.")
-            return
-        settings = prepare(settings)
-        checkpoints = _checkpoints(path, settings)
-        snapshot = checkpoints.latest()
-        done = snapshot.round_number if snapshot else 0
-        if done >= settings.num_rounds:
-            raise SettingError(
-                f"{path} has done {done} rounds, so num_rounds={settings.num_rounds} leaves "
-                "nothing to do. Raise it."
-            )
-        with training(grid_for(settings), settings, snapshot) as rounds:
-            folder = RunFolder(path, settings, done, lock)
-            display.say(f"Resuming {path} after round {done}.")
-            _follow(rounds, settings, folder, checkpoints, display)
-    display.table({settings.protocol.name: folder.summary})
-    display.say(f"Run folder: {path}")
-
-
-def _follow(
+def follow(
     rounds: Iterator[Round],
     settings: Settings,
     folder: RunFolder,
     checkpoints: Checkpoints,
     display: Display,
 ) -> None:
+    """Record the rounds as they end, with a checkpoint now and then and when the run stops."""
     try:
         display.heading(settings)
         with stopping_between_rounds():
@@ -117,14 +92,9 @@ def _end_early(folder: RunFolder, error: BaseException, display: Display) -> Non
         display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
 
 
-def _checkpoints(path: Path, settings: Settings) -> Checkpoints:
+def checkpoints_of(path: Path, settings: Settings) -> Checkpoints:
+    """The checkpoints in a run folder."""
     return Checkpoints(path / "checkpoint", identity_of(settings))
-
-
-def _has_finished(path: Path) -> bool:
-    with suppress(OSError, ValueError):
-        return bool(json.loads((path / "summary.json").read_bytes())["status"] == "finished")
-    return False
 
 
 def out_of(settings: Settings) -> Path | None:

@@ -9,11 +9,12 @@ from tgl_flower.protocols.exponential import Exponential
 from tgl_flower.protocols.graph import Graph, GraphFamily
 from tgl_flower.protocols.hierarchical import Hierarchical
 from tgl_flower.protocols.oracle import EpidemicOracle
-from tgl_flower.protocols.plan import Protocol, RoundPlan, Traffic, draw_plan
+from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
 from tgl_flower.protocols.planner import Configuration, best_configurations
 from tgl_flower.protocols.sampling import each_receiver_picks, gossip_by_pull, gossip_by_push
 from tgl_flower.protocols.static import Bipartite, Complete, Ring, Torus
 from tgl_flower.protocols.tiered import Tiered
+from tgl_flower.protocols.traffic import Traffic
 
 __all__ = [
     "BaseGraph",

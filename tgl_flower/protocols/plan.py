@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, eye_array
 
 from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.protocols.traffic import Flow
-from tgl_flower.protocols.traffic import Traffic as Traffic
+from tgl_flower.protocols.traffic import Flow, Traffic
 from tgl_flower.randomness import Purpose, stream
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from tgl_flower.errors import SettingError, require_count
+from tgl_flower.errors import SettingError, require_count, require_number
 from tgl_flower.protocols.candidates import Candidates
 from tgl_flower.protocols.hierarchical import Hierarchical
 from tgl_flower.protocols.plan import Protocol, RoundPlan, draw_plan
@@ -79,12 +79,10 @@ def step_size(
         rounds: T, the length of the run.
     """
     require_count("rounds", rounds)
-    for name, value in (("smoothness", smoothness), ("initial_gap", initial_gap)):
-        if not 0 < value < inf:
-            raise SettingError(f"{name}={value} is out of range. Give a number above 0.")
-    for name, value in (("noise", noise), ("heterogeneity", heterogeneity)):
-        if not 0 <= value < inf:
-            raise SettingError(f"{name}={value} is out of range. Give a number of at least 0.")
+    require_number("smoothness", smoothness)
+    require_number("initial_gap", initial_gap)
+    require_number("noise", noise, zero=True)
+    require_number("heterogeneity", heterogeneity, zero=True)
     beta, variance = betas(protocol, num_leaves), noise**2 + heterogeneity**2
     drift = 2 * rounds * smoothness * (noise**2 + 663 * beta.prime * variance)
     disagreement = 250 * rounds * smoothness**2 * beta.tgl * variance

@@ -2,10 +2,11 @@
 
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
+from tgl_flower.strategy.frugal import FrugalTGL
 from tgl_flower.strategy.gossip import Gossip
 from tgl_flower.strategy.gradient_gossip import GradientGossip
 from tgl_flower.strategy.lga import LGA
 from tgl_flower.strategy.mod import relay_mod
 from tgl_flower.strategy.tgl import TGL
 
-__all__ = ["LGA", "TGL", "Faults", "Gossip", "GradientGossip", "Links", "relay_mod"]
+__all__ = ["LGA", "TGL", "Faults", "FrugalTGL", "Gossip", "GradientGossip", "Links", "relay_mod"]

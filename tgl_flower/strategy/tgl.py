@@ -1,5 +1,6 @@
 """`TGL`: Tiered Gossip Learning as a Flower strategy."""
 
+from dataclasses import replace
 from logging import getLogger
 from typing import TYPE_CHECKING, Any
 
@@ -56,8 +57,13 @@ class TGL(Gossip):
     def protocol_for(self, num_leaves: int) -> Tiered:
         """The budgets for this many leaves. `self.protocol` keeps the latest."""
         num_training = max(int(num_leaves * self.fraction_train), self.min_train_nodes, 1)
-        chosen = self._budgets.chosen_for(num_leaves, num_training)
+        chosen = self._chosen(num_leaves, num_training)
+        if self._session and chosen.push_budget > num_leaves:  # nodes have left since the start
+            chosen = replace(chosen, push_budget=num_leaves)
         if chosen != self.protocol:
             log.info("TGL on %d leaves: %s", num_leaves, chosen)
             self.protocol = chosen
         return chosen
+
+    def _chosen(self, num_leaves: int, num_training: int) -> Tiered:
+        return self._budgets.chosen_for(num_leaves, num_training)
