@@ -1,5 +1,16 @@
-"""What the server does about lost workers, and settings that no Ray could serve."""
+"""Workers, without Ray: losing them, what they are sent, and settings that none could serve."""
 
+import gc
+import pickle
+import shutil
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from threading import Barrier
+
+import numpy as np
 import pytest
 from flwr.app import Error, Message, MessageType, RecordDict
 
@@ -7,13 +18,17 @@ from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.memory import require_cluster_room
 from tgl_flower.app.nodes import Nodes
+from tgl_flower.app.own_modules import OwnModules
 from tgl_flower.app.server import prepare
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.workers import LOST
+from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.cli import main
 from tgl_flower.experiment.launcher import flwr_run, free_port
 from tgl_flower.strategy.flower_private import set_message_id
+from tgl_flower.training.models.factory import Problem, start_model
+from tgl_flower.training.state import State
 
 
 class Scripted:
@@ -95,3 +110,37 @@ def test_a_run_on_a_cluster_is_measured_against_its_memory_not_the_drivers(monke
     require_cluster_room(settings, [10**9, 10**9])
     with pytest.raises(SettingError, match="the 2 Ray node"):
         require_cluster_room(settings, [300_000, 300_000])
+
+
+def test_a_users_modules_import_where_their_files_are_not(tmp_path, monkeypatch):
+    files = {"carried/net.py": "from .parts import width", "carried/parts/__init__.py": "width = 3"}
+    for name, code in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    import_module("carried.net")
+    parcel = pickle.dumps(OwnModules(tmp_path))
+    shutil.rmtree(tmp_path / "carried")
+    code = "import pickle, sys; pickle.load(sys.stdin.buffer).install(); import carried.net as net"
+    said = subprocess.check_output(
+        [sys.executable, "-c", f"{code}; print(net.width)"], input=parcel
+    )
+    assert said.split() == [b"3"]
+
+
+def test_jobs_in_threads_get_their_own_start_models_and_keep_them():
+    descriptions = [Workload.describe(Settings(seed=seed)) for seed in range(70, 74)]
+    in_step = Barrier(len(descriptions), timeout=60)
+
+    def job(description):
+        in_step.wait()
+        first = weakref.ref(Workload.build(description))
+        in_step.wait()
+        gc.collect()
+        return first() and first().state.vector()
+
+    with ThreadPoolExecutor(len(descriptions)) as threads:
+        vectors = list(threads.map(job, descriptions))
+    for seed, vector in enumerate(vectors, start=70):
+        alone = State(start_model("mlp", Problem("image", (1, 8, 8), 10), seed))
+        assert np.array_equal(vector, alone.vector())

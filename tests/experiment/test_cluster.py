@@ -1,6 +1,6 @@
 """Both front doors on one Ray cluster of several nodes, which asks for a token.
 
-The tests share the cluster, and the last ones take it apart.
+The tests share the cluster, and run in order: the later ones take its nodes away.
 """
 
 import json
@@ -45,30 +45,32 @@ for name, options in map(json.loads, sys.stdin):
     print("done", flush=True)
 """
 
-# A loss of the user's own. In training, it tells where it runs and does what a note asks.
-LOSS = """
+# A module of the user's own. In training, its loss tells where it runs and does what a note asks.
+OWN = """
 import json, os, time
 from pathlib import Path
-from torch.nn.functional import cross_entropy
+from torch import nn
+
+def model(in_features, num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(in_features, num_classes))
 
 def loss(outputs, labels):
-    if (node := os.environ.get("NODE_NAME")) and len(labels) == 7:
+    if (node := os.environ.get("NODE_NAME")) and len(labels) == 7 and outputs.requires_grad:
         notes = Path(os.environ["NOTES"])
         (notes / f"trained-on-{node}").touch()
-        for note in notes.glob(f"harm-{node}-*"):
+        for note in sorted(notes.glob(f"harm-{node}-*")):
             metrics, rounds, harm = json.loads(note.read_text())
             if len(Path(metrics).read_text().splitlines()) >= rounds:
                 note.unlink()
                 os._exit(1) if harm == "die" else time.sleep(600)
-    return cross_entropy(outputs, labels)
+    return nn.functional.cross_entropy(outputs, labels)
 """
 
 # Without PyTorch, it starts in a second.
 DRIVER = """
-import sys, ray
+import sys
 from tgl_flower.app.cluster import connected
 from tgl_flower.errors import SettingError
-from tgl_flower.strategy.placement import relay_options
 
 try:
     with connected(sys.argv[1]):
@@ -160,9 +162,9 @@ def cluster():
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    (tmp_path / "cluster_loss.py").write_text(LOSS)
+    (tmp_path / "cluster_own.py").write_text(OWN)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delitem(sys.modules, "cluster_loss", raising=False)
+    monkeypatch.delitem(sys.modules, "cluster_own", raising=False)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     return tmp_path
 
@@ -178,14 +180,21 @@ def rounds_in(folder):
     return metrics.read_text().count("\n") if metrics.exists() else 0
 
 
+def rounds_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_equal_rounds(ours, expected):
+    for line, wanted in zip(ours, expected, strict=True):
+        for key in wanted.keys() - {"seconds"}:
+            assert line[key] == pytest.approx(wanted[key], rel=1e-3, abs=1e-9)
+
+
 def assert_equal_runs(ours, expected):
     model = load_file(ours / "model.safetensors")
     for name, array in load_file(expected / "model.safetensors").items():
         assert np.allclose(model[name], array, atol=1e-5)
-    lines = [(run / "metrics.jsonl").read_text().splitlines() for run in (ours, expected)]
-    for line, wanted in zip(*(map(json.loads, its) for its in lines), strict=True):
-        for key in wanted.keys() - {"seconds"}:
-            assert line[key] == pytest.approx(wanted[key], rel=1e-3, abs=1e-9)
+    assert_equal_rounds(rounds_of(ours), rounds_of(expected))
 
 
 def test_a_sweep_runs_side_by_side_until_it_is_interrupted(cluster, here):
@@ -205,30 +214,13 @@ def test_a_sweep_runs_side_by_side_until_it_is_interrupted(cluster, here):
     assert_equal_runs(short, here / "local")
 
 
-def test_flwr_run_attaches_and_outlives_a_killed_and_a_hung_worker(cluster, here, root):
-    config = 'loss="cluster_loss.loss" batch-size=7 num-rounds=4 timeout=6 out="flower"'
-    command = [*FLWR, root, "--run-config", config]
-    command += ["--federation-config", "client-resources-num-cpus=1"]
-    out = here / "flower"
-    harms = [cluster.harm("a", out, 1, "die"), cluster.harm("b", out, 2, "hang")]
-    with cluster.running(command, here, RAY_ADDRESS=cluster.address) as run:
-        wait_for(run, lambda: rounds_in(out))
-        assert cluster.relays_on() == ["a", "b"]
-        wait_for(run, lambda: not any(harm.exists() for harm in harms))
-
-    assert run.returncode == 0
-    assert cluster.trained_on() == {"a", "b"}
-    same = ["task.loss=cluster_loss.loss", "task.batch_size=7", "num_rounds=4"]
-    assert main(["run", *same, "out=local"]) == 0
-    assert_equal_runs(out, here / "local")
-
-
 def test_a_wrong_token_is_refused(cluster):
     assert "RAY_AUTH_MODE=token" in cluster.drive(RAY_AUTH_TOKEN="another")
 
 
 def test_relays_are_refused_gpus_that_are_free_only_in_pieces(cluster):
     said = cluster.drive(
+        "import ray; from tgl_flower.strategy.placement import relay_options\n"
         "leaves = [ray.remote(num_gpus=0.6)(type('Leaf', (), {})).remote() for _ in 'ab']\n"
         "relay_options(1, 0.5)"
     )
@@ -239,19 +231,20 @@ def test_a_run_needs_no_files_on_the_nodes_and_outlives_workers_and_a_node(
     cluster, here, image_folder
 ):
     job = ["task=custom", f"task.data={image_folder}", "num_leaves=6", "task.batch_size=7"]
+    job += ["task.model=cluster_own.model", "task.held_out=0.2", "task.lr=0.01"]
     assert main(["run", *job, "num_rounds=1", "out=start"]) == 0
-    job += ["task.weights=start/model.safetensors", "task.loss=cluster_loss.loss", "num_rounds=5"]
+    job += ["task.weights=start/model.safetensors", "task.loss=cluster_own.loss", "num_rounds=5"]
     job += ["protocol.relay_actors=1"]  # on node a
     assert main(["run", *job, "out=local"]) == 0
     out = here / "cluster"
     harms = [cluster.harm("a", out, 1, "die"), cluster.harm("b", out, 1, "hang")]
     stuck = cluster.harm("b", out, 3, "hang")
-    with cluster.running([*TGL, *cluster.attach, *job, "timeout=4", f"out={out}"], here) as run:
+    with cluster.running([*TGL, *cluster.attach, *job, "timeout=3", f"out={out}"], here) as run:
         wait_for(run, lambda: rounds_in(out))
         assert cluster.trained_on() == {"a", "b"}
         for folder in "start", "__pycache__":
             shutil.rmtree(here / folder, ignore_errors=True)
-        (here / "cluster_loss.py").unlink()
+        (here / "cluster_own.py").unlink()
         wait_for(run, lambda: not any(harm.exists() for harm in [*harms, stuck]))
         cluster.remove("b")
 
@@ -259,12 +252,34 @@ def test_a_run_needs_no_files_on_the_nodes_and_outlives_workers_and_a_node(
     assert_equal_runs(out, here / "local")
 
 
+def test_flwr_run_attaches_and_outlives_workers_and_a_node_with_relays(cluster, here, root):
+    cluster.add("c")
+    config = 'loss="cluster_own.loss" batch-size=7 num-rounds=5 timeout=3 out="flower"'
+    command = [*FLWR, root, "--run-config", config]
+    command += ["--federation-config", "client-resources-num-cpus=1"]
+    out, expected = here / "flower", here / "local"
+    harms = [cluster.harm("a", out, 1, "die"), cluster.harm("c", out, 1, "hang")]
+    stuck = cluster.harm("c", out, 3, "hang")
+    with cluster.running(command, here, RAY_ADDRESS=cluster.address) as run:
+        wait_for(run, lambda: rounds_in(out))
+        assert cluster.relays_on() == ["a", "c"]
+        wait_for(run, lambda: not any(harm.exists() for harm in [*harms, stuck]))
+        cluster.remove("c")
+
+    assert run.returncode == 0
+    assert main(["run", "task.batch_size=7", "num_rounds=5", f"out={expected}"]) == 0
+    assert_equal_rounds(rounds_of(out)[:3], rounds_of(expected)[:3])
+    # Half the relays' models went with the node, and others stood in for them.
+    accuracies = [rounds_of(run)[4]["mean_model"]["accuracy"] for run in (out, expected)]
+    assert accuracies[0] > accuracies[1] - 0.1
+
+
 def test_nodes_without_this_version_of_the_package_are_named(cluster, tmp_path):
-    for name, code in ("c", "__version__ = '0.0.1'"), ("d", "raise ModuleNotFoundError"):
+    for name, code in ("d", "__version__ = '0.0.1'"), ("e", "raise ModuleNotFoundError"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "tgl_flower.py").write_text(code)
         cluster.add(name, {"PYTHONPATH": str(tmp_path / name)})
     said = cluster.drive()
-    assert "(node cccccccc) has tgl-flower 0.0.1" in said
-    assert "(node dddddddd) has no tgl-flower" in said
+    assert "(node dddddddd) has tgl-flower 0.0.1" in said
+    assert "(node eeeeeeee) has no tgl-flower" in said
     assert "aaaaaaaa" not in said

@@ -13,7 +13,13 @@ from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.memory import require_cluster_room
 from tgl_flower.app.protocol_settings import RelaySettings
 from tgl_flower.app.settings import Settings
-from tgl_flower.errors import SettingError, require_choice, require_count, require_fraction
+from tgl_flower.errors import (
+    SettingError,
+    require_choice,
+    require_count,
+    require_fraction,
+    require_number,
+)
 from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.training.hardware import find_device
@@ -126,13 +132,12 @@ def _relays_on_gpus(settings: Settings) -> tuple[int | None, float] | None:
 
 def _require_valid(settings: Settings) -> None:
     require_choice("device", settings.device, ("cpu", "cuda"))
-    if not settings.timeout > 0:
-        raise SettingError(f"timeout={settings.timeout} is out of range. Give positive seconds.")
+    require_number("timeout", settings.timeout)
     for name in _RAY_ONLY:
         if (value := getattr(settings, name)) is None:
             continue
         if settings.engine != "ray":
-            raise SettingError(f"{name}={value} is for Ray. Add engine=ray, or leave it out.")
+            raise SettingError(f"{name}={value} is for Ray. Add engine=ray, or set it to null.")
         if name == "leaf_num_gpus":
             require_fraction(name, value)
         elif name != "ray_address":

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.progress import track
 from rich.table import Table
 
+from tgl_flower.app.protocol_settings import AveragingSettings
 from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.experiment.run_folder import Summary
@@ -41,7 +42,9 @@ class Display:
     def heading(self, settings: Settings) -> None:
         """Say what is about to run."""
         task, protocol = settings.task, settings.protocol
-        given = [f"{k}={v}" for k, v in protocol.keywords().items() if v or "budget" in k]
+        usual = [(name, getattr(AveragingSettings, name)) for name in ("relay_timeout", "quorum")]
+        keywords = [pair for pair in protocol.keywords().items() if pair not in usual]
+        given = [f"{key}={value}" for key, value in keywords if value or "budget" in key]
         name = f"{protocol.name} ({', '.join(given)})" if given else protocol.name
         self.say(
             f"\n{name} on {task.name}: {settings.num_leaves} leaves, {task.model}, "

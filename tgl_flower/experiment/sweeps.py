@@ -12,6 +12,7 @@ from threading import Lock
 from tgl_flower.app.engines import Engine, GridFor
 from tgl_flower.app.server import prepare
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.signals import stop_requested
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.config import Job
 from tgl_flower.experiment.console import Display
@@ -86,6 +87,7 @@ class _Sweep:
                 job = self._waiting.popleft()
             except IndexError:
                 return
+            _stop_if_asked()
             self._run_job(job, grid_for, Display(job.name) if labelled else self._display)
 
     def _run_job(self, job: Job, grid_for: GridFor, display: Display) -> None:
@@ -94,8 +96,9 @@ class _Sweep:
             with self._preparing:  # neither Hydra nor reading data is made for threads
                 settings = self._composed.get(job.name) or job.settings()
                 settings = prepare(settings)
-            make_folder = partial(self._make_folder, job.name, settings)
-            run_job(settings, grid_for(settings), make_folder, display)
+            grid = grid_for(settings)
+            _stop_if_asked()
+            run_job(settings, grid, partial(self._make_folder, job.name, settings), display)
         except Exception as error:
             if job.name not in self._folders:
                 self._unstarted[job.name] = settings, error
@@ -108,10 +111,17 @@ class _Sweep:
 
     def _conclude(self) -> None:
         for name, (settings, error) in self._unstarted.items():
-            self._make_folder(name, settings).finish("failed", explain(error))
+            folder = self._make_folder(name, settings)
+            folder.finish("failed", explain(error))
+            folder.release()
         names = [job.name for job in self._jobs if job.name in self._folders]
         self._display.table({name: self._folders[name].summary for name in names})
         self._display.say(f"Run folders: {self._root}")
+
+
+def _stop_if_asked() -> None:
+    if stop_requested.is_set():
+        raise KeyboardInterrupt
 
 
 def _shared_out(jobs: Sequence[Job]) -> Path | None:

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tgl_flower.errors import SettingError
 
 _GPU_UNITS = 10_000  # Ray counts a GPU in this many parts
-_PLACING_SECONDS = 5
+_PLACING_SECONDS = 4
 
 # The ids of the nodes that this thread's relays keep to, while several runs share a cluster.
 home_nodes: ContextVar[Collection[str | None]] = ContextVar("home_nodes", default=())
