@@ -40,4 +40,4 @@ def test_a_random_graph_waits_for_the_leaf_that_hears_the_most():
 )
 def test_the_wait_ends_with_enough_models_or_at_the_deadline(patience, due, end):
     asked = {0: [0], 1: [0], 2: [1], 3: [1]}
-    assert Wait(patience, asked, {}).simulate(dict(enumerate(due))) == end
+    assert Wait(patience, asked).simulate(dict(enumerate(due))) == end

@@ -144,12 +144,27 @@ def test_the_simulation_engine_with_failing_slow_and_filtered_leaves(mods, monke
             raise OSError("the disk is on fire")
         if config.get("trouble") and leaf == 2:
             time.sleep(6)
+        if config.get("slow") and leaf == 59:
+            time.sleep(4)
         return call_next(message, context)
 
     def main(grid):
         clean = TGL(num_relays=6, push_budget=20, pull_budget=2)
         clean.start(grid, start_arrays(), 2)
         assert np.allclose(models_of(clean), expected_models(clean.protocol, 60, 2))
+
+        brisk = TGL(num_relays=1, push_budget=60, asynchronous=True, fraction_evaluate=0)
+        slow = ConfigRecord({"slow": True})
+
+        def pause(number, arrays):
+            slow["slow"] = not number
+            time.sleep(4 * (number == 1))
+
+        result = brisk.start(grid, start_arrays(), 2, train_config=slow, evaluate_fn=pause)
+        assert [m["tgl-leaves-late"] for m in result.train_metrics_clientapp.values()] == [1, 0]
+        targets = np.array([target(leaf) for leaf in range(60)])
+        trained = [*(targets[:59].mean(axis=0) / 2 + targets[:59]) / 2, targets[59] / 2]
+        assert np.allclose(models_of(brisk), np.average(trained, 0, [1] * 59 + [2**-0.5]))
 
         def one_relay(kind, left_out, **options):
             strategy = kind(num_relays=1, push_budget=60, fraction_evaluate=0)

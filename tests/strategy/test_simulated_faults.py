@@ -103,10 +103,7 @@ def test_late_models_count_in_a_later_round_by_their_staleness(mods):
         for leaf in set(plan.push.indices) - on_the_way.keys():
             trained = (models[leaf] + target(leaf)) / 2
             on_the_way[leaf] = [seconds[leaf], number, trained, push[:, leaf]]
-        trips = on_the_way.values()
-        asked = sum(shares > 0 for _, began, _, shares in trips if began == number)
-        come = sum((shares > 0) * (due <= 1) for due, *_, shares in trips)
-        waited = 1 if (come >= asked).all() else 2
+        waited = min(2, max(due for due, began, *_ in on_the_way.values() if began == number))
         sums, weights = np.zeros((3, SIZE)), np.zeros(3)
         for leaf, (due, began, trained, shares) in list(on_the_way.items()):
             on_the_way[leaf][0] -= waited

@@ -18,7 +18,7 @@ def staleness_weight(rounds_late: int) -> float:
 
 @dataclass(frozen=True)
 class Patience:
-    """A relay has enough with `quorum` of the models that it asked for, late ones included.
+    """A relay has enough with `quorum` of the models that it has asked for in this round.
 
     The round goes on when every relay has enough, or `deadline` seconds after it began. With no
     deadline given, once half of the models are in, it waits for each next as long as those took.
@@ -38,28 +38,24 @@ class Patience:
 class Wait:
     """One round's wait for models, on any clock that starts with the round."""
 
-    def __init__(
-        self, patience: Patience, asked: Targets, away: Targets, least_grace: float = 0.0
-    ) -> None:
-        """`asked` begin now, and `away` began in earlier rounds."""
+    def __init__(self, patience: Patience, asked: Targets, least_grace: float = 0.0) -> None:
+        """`asked` begin now. If there are none, the wait is for any one that began earlier."""
         loads = Counter(relay for relays in asked.values() for relay in relays)
-        self.end = inf if asked or away else 0.0  # unless more models come before then
+        self.end = inf  # unless more models come before then
         self._deadline = patience.deadline
-        self._targets = {**away, **asked}
         self._lacking = Counter({r: ceil(round(patience.quorum * n, 9)) for r, n in loads.items()})
-        self._out, self._half = set(asked), len(asked) // 2
+        self._out, self._half = dict(asked), len(asked) // 2
         self._grace, self._least_grace = inf, least_grace
 
     def arrive(self, sender: int, seconds: float) -> None:
-        """Note a sender's answer."""
-        for relay in self._targets.get(sender, ()):
+        """Note a sender's answer, which may be to an earlier round."""
+        was_asked = sender in self._out
+        for relay in self._out.pop(sender, ()):
             self._lacking[relay] -= 1
             if self._lacking[relay] <= 0:
                 del self._lacking[relay]
-        was_asked = sender in self._out
-        self._out.discard(sender)
         if not self._lacking:
-            self.end = seconds
+            self.end = min(self.end, seconds)
         elif self._deadline is not None:
             self.end = max(seconds, self._deadline)
         elif was_asked and len(self._out) <= self._half:
@@ -72,4 +68,4 @@ class Wait:
             if due[sender] > self.end:
                 break
             self.arrive(sender, due[sender])
-        return self.end
+        return self.end if due else 0.0

@@ -20,7 +20,8 @@ class FrugalTGL(TGL):
             "relay_momentum": RELAY_MOMENTUM,
             "wire": "int8",
         }
-        super().__init__(**frugal | {"pull_on_demand": True} | keywords)
+        frugal.update({"pull_on_demand": True, **keywords})
+        super().__init__(**frugal)
 
     def _chosen(self, num_leaves: int, num_training: int) -> Tiered:
         if not self._fraction_is_given:

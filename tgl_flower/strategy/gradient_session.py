@@ -61,18 +61,22 @@ class GradientSession(Session):
 
     def end_step(self, replies: Iterable[Message], reader: GradientReader, heard: Heard) -> None:
         """Push the gradients that came in replies, and close the relays."""
-        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
         outbox, built_in = Outbox(), self._conventions.built_in
+        # A built-in node has one message, which gets a new id if its worker is replaced.
+        answers = {
+            reply.metadata.src_node_id if built_in else reply.metadata.reply_to_message_id: reply
+            for reply in replies
+        }
         for message, errand in self._sent:
-            own = built_in or errand.is_own
+            own, its = built_in or errand.is_own, message.metadata
             try:
-                content = content_of(answers.get(message.metadata.message_id))
+                content = content_of(answers.get(its.dst_node_id if built_in else its.message_id))
                 if not built_in:
                     passed = reader.read(content, self._models[errand.recipe], own)
                     outbox.add_gradient(errand, *passed)
             except UnusableReply as problem:
                 if own:
-                    heard.problems[message.metadata.dst_node_id] = str(problem)
+                    heard.problems[its.dst_node_id] = str(problem)
             else:
                 heard.contents += [content] if own else []
         self._network.deliver(self.exchange.version, -1, outbox.gradients, outbox)

@@ -63,6 +63,7 @@ class Pace:
         self.patience = patience
         self.in_real_time = patience is not None and not simulated
         self.waited = 0.0  # in the last round
+        self.asked: Targets = {}  # the leaves that began to train in it, if it is asynchronous
         self._leaf_seconds = leaf_seconds
         self._alone = alone
 
@@ -73,12 +74,17 @@ class Pace:
         if self.patience is None:
             self.waited = float(seconds[[*push.indices, *outcome.stranded]].max(initial=0))
             return Roles(outcome.resting, outcome.stranded)
-        asked = {leaf: _relays(its) for leaf, its in columns(push).items() if leaf not in trips}
+        asked = {
+            leaf: [relay for relay, _ in targets]
+            for leaf, targets in columns(push).items()
+            if leaf not in trips
+        }
+        self.asked = asked
         if self.in_real_time:
             delayed = dict.fromkeys(asked, inf)
         else:
             due = {leaf: float(seconds[leaf]) for leaf in asked}
-            wait = Wait(self.patience, asked, targets_of(trips))
+            wait = Wait(self.patience, asked)
             self.waited = wait.simulate(due | {leaf: trip.due for leaf, trip in trips.items()})
             delayed = {leaf: at for leaf, at in due.items() if at > self.waited or self._alone}
         return Roles(outcome.resting, outcome.stranded, delayed)
@@ -90,12 +96,3 @@ class Pace:
         for trip in trips.values():
             trip.due -= self.waited
         return [leaf for leaf, trip in trips.items() if trip.due <= 0]
-
-
-def targets_of(trips: Mapping[int, Trip]) -> Targets:
-    """The relays that each of these leaves' models is bound for."""
-    return {leaf: _relays(trip.targets) for leaf, trip in trips.items()}
-
-
-def _relays(targets: list[tuple[int, float]]) -> list[int]:
-    return [relay for relay, _ in targets]

@@ -128,7 +128,7 @@ class PromptGrid:
         wait: Wait = self._session.wait_for(_nodes(messages))
         new, self._late = (self._late, []) if training else ([], self._late)
         self._dispatch.unsent.extend(messages)
-        replies = []
+        replies, seconds = [], seconds if messages or training else 0
         while True:
             now = time.monotonic() - began
             for reply in new:

@@ -24,7 +24,7 @@ from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.collector import Collector, Conventions
 from tgl_flower.strategy.hosting import Hosting
 from tgl_flower.strategy.mod import RECEIPT
-from tgl_flower.strategy.pace import Pace, targets_of
+from tgl_flower.strategy.pace import Pace
 from tgl_flower.strategy.rule import StrategyRule
 from tgl_flower.strategy.savings import Savings
 from tgl_flower.strategy.snapshots import Progress
@@ -147,10 +147,9 @@ class Session:
 
     def wait_for(self, nodes: Collection[int]) -> Wait:
         """An asynchronous round's wait for these nodes. An evaluation's is as for one relay."""
-        bound = targets_of(self.exchange.trips) if self.collector else {}
+        bound = self.pace.asked if self.collector else {}
         asked = {node: bound.get(self.cohorts[node][0], [-1]) for node in nodes}
-        away = {node: bound.get(self.cohorts[node][0], []) for node in self._away if bound}
-        return Wait(self.pace.patience or Patience(), asked, away, _LEAST_GRACE)
+        return Wait(self.pace.patience or Patience(), asked, _LEAST_GRACE)
 
     def messages(
         self, kind: str, errands: Mapping[int, list[Errand]], config: ConfigRecord
