@@ -72,6 +72,8 @@ def compare_memory(given: argparse.Namespace) -> None:
     """Each strategy has a run of its own, and peaks are given for both halves of it."""
     print(f"{'Peak GB':16}{'ServerApp':>14}{'Whole run':>14}")
     for strategy, mod in (("fedavg", False), ("tgl", False), ("tgl", True)):
+        if given.only not in (None, strategy + "+mod" * mod):
+            continue
         notes, samples = run(strategy, mod, given)
         middle = notes[given.rounds // 2]
         first = max(held for at, held in samples if at <= middle["time"])
@@ -89,6 +91,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--turns", type=int, default=3, help="times that each strategy is timed")
     parser.add_argument("--memory", action="store_true", help="measure memory instead of time")
+    parser.add_argument("--only", choices=["fedavg", "tgl", "tgl+mod"], help="with --memory")
     given = parser.parse_args()
     print(f"{given.nodes} nodes, {given.megabytes:g} MB, {given.rounds} rounds")
     (compare_memory if given.memory else compare_time)(given)

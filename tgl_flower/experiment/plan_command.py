@@ -11,8 +11,6 @@ from tgl_flower.errors import SettingError
 if TYPE_CHECKING:
     from tgl_flower.protocols import Configuration
 
-HELP = "choose TGL's budgets within limits"
-
 _LIMITS = {
     "max_relay_load": "models in plus out at any relay, in a round",
     "max_leaf_load": "models in plus out at any leaf, in a round",

@@ -6,8 +6,6 @@ import textwrap
 from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.experiment.config import MAY_CHANGE, jobs_from_overrides
 
-HELP = "go on with an interrupted run, or extend a finished one"
-
 _EXAMPLES = """examples:
   tgl resume runs/first
   tgl resume runs/first num_rounds=200"""

@@ -10,8 +10,6 @@ from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.app.tasks import TASKS
 from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
 
-HELP = "train, and write a run folder"
-
 _EXAMPLES = """examples:
   tgl run task=digits protocol=tgl protocol.num_relays=20 num_rounds=30 seed=1 out=runs/first
   tgl run -m protocol=tgl,ell,fedavg seed=1,2,3
