@@ -71,7 +71,7 @@ class Nodes:
             unanswered = [_again(each) for each in unanswered if each.metadata.message_id in lost]
             if tries < _TRIES:
                 log.warning("A worker of the leaves %s. It is being replaced.", reason)
-            self.workers.mend()  # also after the last try, for the next job of a sweep
+                self.workers.mend()
         raise RunError(
             f"The leaves' workers were lost {_TRIES} times over one message. The last one "
             f"{reason}. If they die, check the nodes' memory, and lower batch_size or use fewer "

@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Sequence
+from textwrap import shorten
 
 from flwr.app import Message
 
@@ -25,7 +26,7 @@ class Workers(typing.Protocol):
 def died(error: object) -> str:
     """The reason in the reply of a worker that died."""
     sentences = [line for line in str(error).splitlines() if not line.startswith("\t")]
-    return f"died (Ray says: {' '.join(sentences)[:400]})"
+    return f"died (Ray says: {shorten(' '.join(sentences), 300, placeholder=' ...')})"
 
 
 def hung(timeout: float) -> str:

@@ -7,7 +7,7 @@ from math import inf
 from rich import box
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import track
+from rich.progress import Progress
 from rich.table import Table
 
 from tgl_flower.app.protocol_settings import AveragingSettings
@@ -56,7 +56,7 @@ class Display:
     def progress(self, rounds: Iterable[Round], total: int) -> Iterator[Round]:
         """Pass the rounds on, with a bar on a terminal, and a line now and then anywhere."""
         if self._console.is_terminal and not self._label:
-            rounds = track(rounds, "Training", total, console=self._console, transient=True)
+            rounds = self._with_bar(rounds, total)
         shown = time.monotonic()
         for done in rounds:
             yield done
@@ -70,6 +70,13 @@ class Display:
                     f"  consensus distance {done.mixing.cd_before:.1e} -> "
                     f"{done.mixing.cd_after:.1e}{score}"
                 )
+
+    def _with_bar(self, rounds: Iterable[Round], total: int) -> Iterator[Round]:
+        with Progress(console=self._console, transient=True) as bar:
+            task = bar.add_task("Training", total=total)
+            for done in rounds:
+                bar.update(task, completed=done.number)  # a resumed run does not start at 1
+                yield done
 
     def table(self, summaries: Mapping[str, Summary]) -> None:
         """The runs side by side."""
