@@ -1,17 +1,21 @@
 """Presets, and LGA and its baselines through both front doors."""
 
+import csv
 import json
+from functools import cache
 from itertools import product
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from simulations import graphs
 from tests.conftest import ROOT
 from tests.experiment.test_front_doors import FLWR, TGL, watched
+from tests.protocols.reference import BASE_EDGES, ELL_EDGES, TGL_EDGES
 from tgl_flower.app.strategies import with_budgets
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.config import jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.config import Job, jobs_from_overrides, jobs_from_run_config
 
 METHODS = "lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"
 PRESET = f"""
@@ -31,10 +35,82 @@ def preset(tmp_path):
     return str(tmp_path / "five.yaml")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("simulations/*.yaml")), ids=lambda p: p.name)
-def test_every_job_of_a_preset_composes(path):
-    for job in jobs_from_overrides([], False, str(path)):
-        with_budgets(job.settings())
+def jobs_of(name, *overrides):
+    return jobs_from_overrides(overrides, True, str(ROOT / f"simulations/{name}.yaml"))
+
+
+@cache
+def compose(overrides):
+    with_budgets(Job(dict(overrides)).settings())
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("simulations/*.yaml")))
+def test_every_job_of_a_preset_composes(name):
+    # Hydra is slow, and many jobs share their network, or all but that.
+    for job in jobs_of(name):
+        every = frozenset(job.overrides.items())
+        network = frozenset(x for x in every if x[0].startswith(("protocol", "num_leaves")))
+        compose(network)
+        compose(every - network)
+    assert f"{name}.yaml" in (ROOT / "simulations/README.md").read_text()
+
+
+def test_the_graphs_script_counts_table_2_and_finds_the_known_gaps(tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs, "NODES", (16, 32))
+    monkeypatch.setattr(graphs, "save", lambda chart, out: charts.append(chart))
+    charts = []
+    graphs.main(["--draws", "2", "--out", str(tmp_path)])
+    with (tmp_path / "table2.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    for protocol, table in {
+        "Tiered": TGL_EDGES,
+        "EpidemicLocal": ELL_EDGES,
+        "BaseGraph": BASE_EDGES,
+    }.items():
+        ours = [(int(r["leaves"]), float(r["edges"])) for r in rows if r["protocol"] == protocol]
+        assert np.allclose(ours, [(row[0], row[2]) for row in table], rtol=0, atol=1)
+    first, sixth = ({block["series"]: block for block in chart.data} for chart in charts)
+    assert first["Exponential"]["mean"] == pytest.approx([2 / 5, 2 / 6])  # 2 / (1 + log2 n)
+    assert sixth["TGL"]["mean"][sixth["TGL"]["edges"] == 700] == pytest.approx([0.963], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("figure", "count"),
+    [(1, 6), (2, 4), (3, 10), (4, 30), (5, 30), (6, 10), (7, 10), (8, 30), (9, 30)],
+)
+def test_an_lga_figure_is_a_part_of_the_papers_grid(figure, count):
+    grid = [
+        job for task in ("mnist", "cifar10") for n in (5, 10) for job in jobs_of(f"lga_{task}_{n}")
+    ]
+    jobs = jobs_of(f"lga_figure_{figure}")
+    assert len(jobs) == count
+    assert all(job.overrides in [each.overrides for each in grid] for job in jobs)
+
+
+CASES = """
+seed: 1
+cases:
+  - {num_leaves: 10, protocol: tgl, protocol.num_relays: 2, protocol.push_budget: 5}
+  - {num_leaves: 20, protocol: tgl, protocol.num_relays: 4, protocol.push_budget: 6}
+  - {num_leaves: 20, protocol: ell, protocol.degree: [2, 3]}
+"""
+TIERED = "protocol=tgl,protocol.num_relays={},protocol.push_budget={}".format
+
+
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        ("num_leaves=20", [TIERED(4, 6), *(f"protocol=ell,protocol.degree={k}" for k in (2, 3))]),
+        ("num_leaves=30 protocol.degree=7", [TIERED(2, 5), TIERED(4, 6), "protocol=ell"]),
+        ("protocol=ell", ["protocol.degree=2", "protocol.degree=3"]),
+        ("protocol=ring", ["num_leaves=10", "num_leaves=20"]),
+    ],
+)
+def test_cases_tie_settings_together_and_can_be_chosen_or_overridden(given, names, tmp_path):
+    (tmp_path / "cases.yaml").write_text(CASES)
+    jobs = jobs_from_overrides(given.split(), False, str(tmp_path / "cases.yaml"))
+    assert [job.name for job in jobs] == names
+    assert {job.settings().seed for job in jobs} == {1}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +148,10 @@ def test_overrides_beat_a_preset_at_both_front_doors(preset):
         ("- seed", "is nested at its top level"),
         ("num_leafs: 3", "Did you mean num_leaves?"),
         ("seed: []", "A sweep needs from 1"),
+        ("cases: [ell, tgl]", "are not a list of settings"),
+        ("cases: []", "are not a list of settings"),
+        ("cases: [{seed: 1}, {seed: []}]", "A sweep needs from 1"),
+        ("cases: [{task: {lr: 1}}]", "is nested at task"),
     ],
 )
 def test_a_bad_preset_gets_one_message(text, words, tmp_path, capsys):

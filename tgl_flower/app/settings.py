@@ -1,11 +1,12 @@
 """Every setting of an experiment, declared once for `tgl run` and `flwr run`."""
 
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
 from tgl_flower.app.tasks import Task
 from tgl_flower.declaration import setting
-from tgl_flower.errors import require_choice, require_count, require_number
+from tgl_flower.errors import SettingError, require_choice, require_count, require_number
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
 from tgl_flower.relays.wire import FORMATS
@@ -51,6 +52,7 @@ class Settings:
     parallel_jobs: int | None = setting(None, "a sweep's jobs at once on Ray; null is all that fit")
     timeout: float = setting(3600.0, "seconds after which a silent worker counts as hung")
     checkpoints: bool = setting(True, "keep checkpoints, for `tgl resume`")
+    tensorboard: bool = setting(False, "also log the metrics to tensorboard/ in the run folder")
     out: str | None = setting(None, "the run folder; null makes a new one under runs/")
 
     def __post_init__(self) -> None:
@@ -61,3 +63,8 @@ class Settings:
         require_choice("precision", self.precision, ["fp32", "bf16"])
         require_choice("wire", self.wire, FORMATS)
         require_choice("engine", self.engine, ["local", "ray"])
+        if self.tensorboard and find_spec("tensorboard") is None:
+            raise SettingError(
+                "tensorboard=true needs TensorBoard, which is not installed. Run "
+                "`pip install 'tgl-flower[tensorboard]'`, or set it to false."
+            )

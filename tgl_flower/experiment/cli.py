@@ -13,6 +13,7 @@ from tgl_flower.errors import SettingError, TGLError
 _COMMANDS = {
     "run": "train, and write a run folder",
     "resume": "go on with an interrupted run, or extend a finished one",
+    "report": "compare runs and sweeps, in a page and in figures",
     "plan": "choose TGL's budgets within limits",
 }
 

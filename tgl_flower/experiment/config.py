@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
-from itertools import islice, product
+from itertools import chain, islice
 from math import prod
 from pathlib import Path
 from typing import Any, cast
@@ -28,7 +28,7 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import Settings, Theory
 from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
-from tgl_flower.experiment.presets import read_preset
+from tgl_flower.experiment.presets import Case, chosen_cases, combinations_of, read_preset
 from tgl_flower.imports import import_named, is_import_path
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
@@ -44,7 +44,7 @@ _TGL_RUN_ONLY = {"engine", "ray_address", "num_workers", "leaf_num_gpus", "paral
 MAY_CHANGE = [
     *("num_rounds", "target_accuracy", "max_bytes", "eval_every", "checkpoints", "timeout"),
     *("device", *sorted(_TGL_RUN_ONLY), "protocol.relay_actors", "protocol.relay_num_gpus"),
-    "protocol.relay_timeout",
+    *("protocol.relay_timeout", "tensorboard"),
 ]
 _OWN = "own"  # Hydra's name for every class of a user's
 # The keys of `flwr run` are fixed, so this one carries all of such a class's: "spokes=3 hub=0".
@@ -151,18 +151,19 @@ def recorded_settings(
         return cast(Settings, OmegaConf.to_object(config))
 
 
-def _over_preset(given: dict[str, list[str]], preset: str | None) -> dict[str, list[str]]:
-    """A preset's values, and over them those given."""
-    values = {
-        key: list(dict.fromkeys(map(_as_override, options)))
-        for key, options in (read_preset(preset) if preset else {}).items()
-    }
+def _over_preset(given: Case, preset: str | None) -> list[Case]:
+    """A preset's cases, and over each the values given."""
+    cases = [
+        {key: list(dict.fromkeys(map(_as_override, options))) for key, options in case.items()}
+        for case in (read_preset(preset) if preset else [{}])
+    ]
     # Choosing among a preset's protocols also drops the settings that only the others have.
     chosen = [{"protocol": name} for name in given.get("protocol", [])]
-    for key in values.keys() & FIELDS.keys() if chosen else ():
-        if not any(_applies(key, protocol) for protocol in chosen):
-            del values[key]
-    return values | given
+    for values in cases if chosen else ():
+        for key in values.keys() & FIELDS.keys():
+            if not any(_applies(key, protocol) for protocol in chosen):
+                del values[key]
+    return chosen_cases(cases, given)
 
 
 def _as_override(value: Any) -> str:
@@ -245,21 +246,22 @@ def _not_its_setting(key: str, protocol: str) -> SettingError:
     return SettingError(f"{key} is not a setting of protocol={protocol}. {way_out}")
 
 
-def _jobs(values: Mapping[str, list[str]], sweep: bool) -> list[Job]:
+def _jobs(cases: Sequence[Case], sweep: bool) -> list[Job]:
+    values = {key: {x for case in cases for x in case.get(key, [])} for key in chain(*cases)}
     has_own = any(map(is_import_path, values.get("protocol", [])))
     for key in values:
         if key not in (*_GROUPS, *FIELDS) and not (has_own and key.startswith("protocol.")):
             raise _unknown(key)
-    if not 0 < prod(map(len, values.values())) <= MAX_JOBS:
+    counts = [prod(map(len, case.values())) for case in cases]
+    if not all(counts) or sum(counts) > MAX_JOBS:
         raise SettingError(f"A sweep needs from 1 to {MAX_JOBS:,} jobs. Change its lists.")
-    varied = [key for key, options in values.items() if len(options) > 1]
+    varied = [key for key in values if len(values[key]) > 1 or any(key not in c for c in cases)]
     sweep = sweep or bool(varied)
-    protocols = [{"protocol": name} for name in values.get("protocol", [_protocol({})])]
+    protocols = [{"protocol": x} for case in cases for x in case.get("protocol", [_protocol({})])]
     jobs: dict[str, Job] = {}
-    for choice in product(*values.values()):
-        overrides = dict(zip(values, choice, strict=True))
+    for overrides in chain(*map(combinations_of, cases)):
         # In a sweep over protocols, each takes the settings that it has.
-        for key in values:
+        for key in list(overrides):
             if not _applies(key, overrides) and any(_applies(key, other) for other in protocols):
                 del overrides[key]
         own = [key for key in varied if key in overrides]

@@ -19,6 +19,7 @@ from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.errors import RunError, SettingError
+from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
 from tgl_flower.experiment.summary import FORMAT_VERSION, Summary, Target, json_number, line_of
 from tgl_flower.protocols import Tiered, theory
 from tgl_flower.strategy.checkpoints import claim, require_known_format, sync, write_durably
@@ -33,6 +34,8 @@ _FILES = (
     "summary.json",
     "model.safetensors",
     "preprocessing.json",
+    *REPORT_FILES,
+    "tensorboard",
 )
 
 
@@ -114,6 +117,8 @@ class RunFolder:
                 self.summary.target = Target(settings.target_accuracy)
             if lock is not None:  # first, as it may say that the run has finished
                 self._write_summary()
+                for name in REPORT_FILES:
+                    (path / name).unlink(missing_ok=True)
             config = {"format_version": FORMAT_VERSION, **asdict(settings), "out": str(path)}
             self._write("config.yaml", OmegaConf.to_yaml(config).encode())
             for name, its in lines.items():
@@ -152,8 +157,11 @@ class RunFolder:
         self._write_summary()
 
     def release(self) -> None:
-        """Let other runs use the folder."""
-        self._lock.release(force=True)
+        """Leave the run's report, and let other runs use the folder."""
+        try:
+            write_run_report(self.path, self._settings)
+        finally:
+            self._lock.release(force=True)
 
     def _lines_until(self, name: str, last: int) -> list[bytes]:
         """A file's whole lines, up to a round. A kill may have cut off a later one."""

@@ -14,6 +14,7 @@ from tgl_flower.app.signals import stop_requested, stopping_between_rounds
 from tgl_flower.errors import TGLError
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.identity import identity_of
+from tgl_flower.experiment.report.tensorboard_log import tensorboard_log
 from tgl_flower.experiment.run_folder import RunFolder, new_folder, require_free
 from tgl_flower.strategy.checkpoints import Checkpoints
 
@@ -60,9 +61,10 @@ def follow(
     """Record the rounds as they end, with a checkpoint now and then and when the run stops."""
     try:
         display.heading(settings)
-        with stopping_between_rounds():
+        with stopping_between_rounds(), tensorboard_log(folder.path, settings.tensorboard) as log:
             for done in display.progress(rounds, settings.num_rounds):
                 folder.record(done)
+                log(done)
                 stopping = bool(done.ends_by) or stop_requested.is_set()
                 if done.ends_by:  # first, so that a last checkpoint always has its summary
                     folder.finish("finished")

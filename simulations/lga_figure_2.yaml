@@ -1,0 +1,13 @@
+# Figure 2 of the LGA paper: LGA with 5 and with 10 agents.
+# That the data is CIFAR-10 is our reading.
+# tgl run --preset simulations/lga_figure_2.yaml
+task: cifar10
+task.model: vgg11
+task.lr: 0.01
+task.lr_decay: 0.98
+task.partition: [iid, classes]
+protocol.graph: complete
+protocol: lga
+cases:  # 100 epochs, with an evaluation after each
+  - {num_leaves: 5, task.batch_size: 64, num_rounds: 15700, eval_every: 157}
+  - {num_leaves: 10, task.batch_size: 256, num_rounds: 2000, eval_every: 20}

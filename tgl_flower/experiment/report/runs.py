@@ -1,0 +1,163 @@
+"""Finds run folders and reads them, with plain JSON and YAML."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from tgl_flower.errors import SettingError
+
+NEWEST_FORMAT = 1  # of the run folders that this module understands
+SPREAD = "mean", "min", "q25", "median", "q75", "max"
+STRUCTURE = "structure.json"
+
+Table = dict[str, NDArray[np.float64]]  # columns of one length, with NaN for null
+
+_PER_ROUND = "round", "seconds", "edges", "bytes_sent", "train_loss", "cd_ratio"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a report needs of a run. Its numbers are from `metrics.jsonl`, which is never behind."""
+
+    name: str
+    settings: dict[str, Any]  # by whole key; empty for a job whose settings could not be read
+    status: str
+    error: str | None
+    measure: str  # accuracy or rmse
+    rounds: Table  # `bytes_sent` is the total so far
+    scores: Table  # a row for each evaluation: round, bytes_sent, SPREAD and mean_model
+    structure: dict[str, Any]  # empty unless the run lived to write it
+
+    @property
+    def num_rounds(self) -> int:
+        """The rounds that it completed."""
+        return len(self.rounds["round"])
+
+    @property
+    def state(self) -> str:
+        """Its status, and for a run that did not finish how far it got."""
+        if self.status == "finished":
+            return self.status
+        when = f"after round {self.num_rounds:,}" if self.num_rounds else "before its first round"
+        return f"{self.status} {when}"
+
+
+def read_runs(folders: Sequence[str]) -> list[Run]:
+    """Every run in or under these folders, once."""
+    paths: dict[Path, None] = {}
+    for folder in folders:
+        found = sorted(_runs_under(full_path(folder)), key=lambda path: in_order(str(path)))
+        if not found:
+            raise SettingError(
+                f"{folder} holds no run. Give a folder that `tgl run` wrote, or one above it."
+            )
+        paths |= dict.fromkeys(found)
+    shared, uses = os.path.commonpath(list(paths)), Counter(path.name for path in paths)
+    return [
+        read_run(path, path.name if uses[path.name] == 1 else str(path.relative_to(shared)))
+        for path in paths
+    ]
+
+
+def read_run(path: Path, name: str) -> Run:
+    """The run in a folder, even one that was killed or is still going."""
+    config, summary = _mapping(path / "config.yaml"), _mapping(path / "summary.json")
+    for version in (config.pop("format_version", 1), summary.get("format_version", 1)):
+        if not isinstance(version, int) or version > NEWEST_FORMAT:
+            raise SettingError(
+                f"{path} has format version {version}, and this tgl-flower reads up to "
+                f"{NEWEST_FORMAT}. Upgrade tgl-flower."
+            )
+    with _reading(path / "metrics.jsonl"):
+        measure, rounds, scores = _tables(list(lines_of(path)))
+    status, error = printable(summary.get("status", "interrupted")), summary.get("error")
+    error = error and "\n".join(map(printable, str(error).splitlines()))
+    settings, structure = _by_whole_key(config), _mapping(path / STRUCTURE)
+    return Run(printable(name), settings, status, error, measure, rounds, scores, structure)
+
+
+def lines_of(folder: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines of a run's `metrics.jsonl`. A kill may have cut off the last."""
+    with suppress(FileNotFoundError), (folder / "metrics.jsonl").open("rb") as file:
+        yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+
+
+def full_path(typed: str) -> Path:
+    """The path that a user means. Unlike pathlib's, these calls accept any text."""
+    return Path(os.path.realpath(os.path.expanduser(typed)))  # noqa: PTH111
+
+
+def printable(value: object) -> str:
+    """Text without control characters, or the bytes of a file name that are not UTF-8."""
+    return "".join(letter if letter.isprintable() else "\ufffd" for letter in str(value))
+
+
+def in_order(text: str) -> list[Any]:
+    """A key that sorts `seed=2` before `seed=10`."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", text)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _runs_under(root: Path) -> Iterator[Path]:
+    for folder, below, files in os.walk(root):
+        # A run is known by its format version, since other tools use these names too.
+        for name in {"config.yaml", "summary.json"} & set(files):
+            with _reading(file := Path(folder, name)):
+                if b"format_version" in file.read_bytes():
+                    yield Path(folder)
+                    break
+        below[:] = [name for name in below if not name.startswith(".")]
+
+
+def _mapping(file: Path) -> dict[str, Any]:
+    with _reading(file), suppress(FileNotFoundError):
+        text = file.read_bytes()
+        return dict(json.loads(text) if file.suffix == ".json" else yaml.load(text, _LOADER))
+    return {}
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError, LookupError, yaml.YAMLError) as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise SettingError(
+            f"Cannot read {file} ({cause}). Restore it, or leave that run out."
+        ) from error
+
+
+def _tables(lines: list[dict[str, Any]]) -> tuple[str, Table, Table]:
+    def column(values: list[Any]) -> NDArray[np.float64]:
+        return np.array(values, dtype=float)
+
+    rounds = {name: column([line[name] for line in lines]) for name in _PER_ROUND}
+    rounds["bytes_sent"] = rounds["bytes_sent"].cumsum()
+    measure = "rmse" if any("rmse" in line for line in lines) else "accuracy"
+    scored = [place for place, line in enumerate(lines) if measure in line]
+    scores = {name: rounds[name][scored] for name in ("round", "bytes_sent")}
+    scores |= {name: column([lines[at][measure][name] for at in scored]) for name in SPREAD}
+    scores["mean_model"] = column([lines[at]["mean_model"].get(measure) for at in scored])
+    return measure, rounds, scores
+
+
+def _by_whole_key(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        name = prefix + printable(key)
+        if isinstance(value, dict):
+            flat |= _by_whole_key(value, f"{name}.")
+        else:
+            flat[name] = value if isinstance(value, int | float | None) else printable(value)
+    return flat
