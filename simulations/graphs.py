@@ -76,7 +76,7 @@ def table2(out: Path, draws: int) -> None:
         for leaves, each in sorted(configurations(), key=lambda pair: pair[0])
     ]
     for row in [rows[0].keys(), ["---"] * 4, *(row.values() for row in rows)]:
-        print_row(*row)
+        print_row(*(f"{cell:g}" if isinstance(cell, float) else cell for cell in row))
     (out / "table2.csv").write_bytes(as_csv(rows))
 
 

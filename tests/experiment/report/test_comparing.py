@@ -127,6 +127,16 @@ def test_a_repeated_seed_does_not_count_as_another():
     assert labels == ["a/seed=0: ring", "b/seed=0: ring"]
 
 
+def test_a_label_has_what_was_swept_and_not_what_only_follows_from_it():
+    for name, momentum in [("lga", 0.9), ("sgp", 0)]:
+        for lr in (0.1, 0.02):
+            task = {"momentum": momentum, "lr": lr}
+            write_run(f"runs/protocol={name},task.lr={lr}", protocol={"name": name}, task=task)
+    assert [group.label for group in grouped(read_runs(["runs"]))] == [
+        f"{name}, task.lr={lr}" for name in ("lga", "sgp") for lr in (0.02, 0.1)
+    ]
+
+
 def test_runs_whose_tasks_differ_are_flagged_and_regressions_get_their_own_plots(no_images, capsys):
     write_run("runs/classes")
     nulls = {"train_loss": None, "cd_ratio": None}

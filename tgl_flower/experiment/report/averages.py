@@ -27,11 +27,12 @@ def averaged(tables: Sequence[Table], by: str | None = None) -> Table:
 
 
 def thinned(table: Table, most: int) -> Table:
-    """At most `most` rows, each the mean of some neighbours."""
+    """At most `most` rows, each the mean of some neighbours. Early ones, of fewer."""
     count = len(table["mean"])
     if count <= most:
         return table
-    starts = np.arange(most) * count // most
+    # Curves bend most at the start, which is also the part that a log axis spreads out.
+    starts = np.unique(np.arange(most) ** 2 * count // most**2)
     sizes = np.diff(starts, append=count)
     return {name: np.add.reduceat(values, starts) / sizes for name, values in table.items()}
 

@@ -14,10 +14,10 @@ from tgl_flower.experiment.report.chart import (
     Chart,
     Dots,
     Lines,
+    Mark,
     Scale,
     Style,
     boxes,
-    evenly,
     path,
     percent,
     segments,
@@ -35,10 +35,9 @@ _MEASURES = {
     "accuracy": ("accuracy", Scale("Test accuracy of the leaves", percent)),
     "rmse": ("RMSE", Scale("Test RMSE of the leaves")),
 }
-_SEEDS = "Seeds are averaged, and a bar is one standard deviation between them."
 _BANDS = (
     "A line is the leaves' mean, and its band holds the middle half of them. With up to "
-    f"{_FEW} lines, a paler band runs from the worst leaf to the best. {_SEEDS}"
+    f"{_FEW} lines, a paler band runs from the worst leaf to the best."
 )
 
 
@@ -57,7 +56,8 @@ def comparisons(groups: Sequence[Group]) -> Iterator[Chart]:
         yield _candlesticks(finished, measure, styles)
         yield _by_drop_rate(finished, measure)
     yield _mixing(groups, styles)
-    chart = Chart("train-loss", "Training loss", _SEEDS, _ROUND, Scale("Mean loss of the steps"))
+    caption = "The mean over the steps of the leaves that trained in a round."
+    chart = Chart("train-loss", "Training loss", caption, _ROUND, Scale("Loss"))
     yield curves(chart, _by_round(groups, lambda run: run.rounds["train_loss"]), "round", styles)
     yield from (_loads(groups, nodes, styles) for nodes in ("leaves", "relays"))
 
@@ -70,23 +70,29 @@ def curves(chart: Chart, tables: Mapping[str, Table], x: str, styles: Mapping[st
         if not len(known[x]):
             continue
         table, style = thinned(known, _MOST_POINTS), styles[label]
-        for low, high, opacity in [
-            ("q25", "q75", min(0.2, 0.7 / len(tables))),
-            ("min", "max", 0.08),
-        ]:
-            if low in table and (low == "q25" or len(tables) <= _FEW):
-                outline = path(
-                    np.r_[table[x], table[x][::-1]], np.r_[table[low], table[high][::-1]]
-                )
-                bands.append(Areas(outline, style, opacity))
-        marked = rows_of(table, evenly(len(table[x]), _MOST_MARKERS))
+        if "q25" in table:
+            bands.append(
+                _band(table[x], table["q25"], table["q75"], style, min(0.2, 0.7 / len(tables)))
+            )
+        if "min" in table and len(tables) <= _FEW:
+            bands.append(_band(table[x], table["min"], table["max"], style, 0.08))
+        spaced = np.searchsorted(table[x], np.linspace(table[x][0], table[x][-1], _MOST_MARKERS))
+        marked = rows_of(table, np.unique(spaced)) if len(table[x]) > _MOST_MARKERS else table
         lines += [Lines(path(table[x], table["mean"]), style), *_means(marked, marked[x], style)]
         legend.append((label, style))
         data.append({"series": label, **known})
+    caption = chart.caption
+    if any(np.any(table.get("seeds", np.ones(1)) > 1) for table in tables.values()):
+        caption += " Seeds are averaged, and a bar is one standard deviation between them."
     if any(len(block[x]) > _MOST_POINTS for block in data):
-        note = f"A long curve is drawn as {_MOST_POINTS} means of neighbouring points."
-        chart = replace(chart, caption=f"{chart.caption} {note}")
-    return replace(chart, marks=[*bands, *lines], legend=legend, data=data)
+        caption += " A long curve is drawn as means of neighbouring points."
+    return replace(chart, caption=caption, marks=[*bands, *lines], legend=legend, data=data)
+
+
+def _band(x: np.ndarray, low: np.ndarray, high: np.ndarray, style: Style, opacity: float) -> Mark:
+    if len(x) == 1:  # it would have no width
+        return Lines(segments(x, low, x, high), Style(style.colour, width=8), 2 * opacity)
+    return Areas(path(np.r_[x, x[::-1]], np.r_[low, high[::-1]]), style, opacity)
 
 
 def _means(table: Table, x: np.ndarray, style: Style) -> list[Lines | Dots]:
@@ -123,7 +129,7 @@ def _mixing(groups: Sequence[Group], styles: Mapping[str, Style]) -> Chart:
     caption = (
         "CDR is the consensus distance after a round's mixing over that before it, so higher is "
         "better. A round with either distance at 0 has no point, as under FedAvg, whose leaves "
-        f"agree exactly. {_SEEDS}"
+        "agree exactly."
     )
     chart = Chart("cdr", "Mixing by round", caption, _ROUND, Scale("-log10 CDR", from_zero=True))
     return curves(chart, _by_round(groups, decades), "round", styles)
@@ -133,8 +139,8 @@ def _candlesticks(groups: Sequence[Group], measure: str, styles: Mapping[str, St
     word, y = _MEASURES[measure]
     caption = (
         "A body holds the middle half of the leaves, and its whiskers reach the worst and the "
-        f"best. The marker is their mean. {_SEEDS} That bar is black. Candles that would touch are "
-        "moved apart sideways."
+        "best. The marker is their mean, and a black bar is one standard deviation between seeds. "
+        "Candles that would touch are moved apart sideways."
     )
     x = Scale("Edges in a round", whole=True, from_zero=True)
     chart = Chart(f"{measure}-by-edges", f"Final {word} by edges", caption, x, y)
@@ -188,7 +194,7 @@ def _loads(groups: Sequence[Group], nodes: str, styles: Mapping[str, Style]) -> 
             loads = [np.repeat(each, 2) if len(each) == 1 else each for each in loads]
             ranked = [{"rank": np.linspace(0, 1, len(each)), "mean": each} for each in loads]
             tables[group.label] = averaged(ranked, "rank")
-    caption = f"A node's load is its edges, in plus out: a mean over the first rounds. {_SEEDS}"
+    caption = "A node's load is its edges, in plus out: a mean over the first rounds."
     x = Scale(f"The {nodes}, from the busiest to the least busy", percent)
     y = Scale("Models in plus out, a round", from_zero=True)
     return curves(

@@ -21,6 +21,8 @@ _TUNING = {
     *("task.weight_decay", "task.clip_norm", "task.schedule", "task.lr_decay"),
 }
 _BUDGETS = [f"protocol.{n}" for n in ("num_relays", "push_budget", "gossip_budget", "pull_budget")]
+_LENGTHS = {"num_rounds", "eval_every"}
+_LEADING = {"task.name", "num_leaves"}
 _ALWAYS_NAMED = {"protocol.degree", "protocol.graph"}
 _MOST_VALUES = 6  # of a setting, in a warning
 
@@ -89,35 +91,48 @@ def grouped(runs: Sequence[Run]) -> list[Group]:
 
 def labels_of(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each, its protocol and whatever sets it apart: `tgl (20, 10, 5, 1), task.lr=0.2`."""
-    varied = set(_differences(settings))
-    if "task.name" in varied:  # which explains the rest of the task, unless that varies within it
-        by_task = defaultdict(list)
-        for each in settings:
-            by_task[each.get("task.name")].append(each)
-        within = {key for its in by_task.values() for key in _differences(its)}
-        varied = {key for key in varied if key in within or not key.startswith("task.")}
-        varied.add("task.name")
-    return [_label(each, varied) for each in settings]
+    varied = list(differences_of(settings))
+    distinct = len({_label(each, varied) for each in settings})
+    # Settings that only follow from others are dropped, the least telling first.
+    needed = set(varied)
+    for key in sorted(varied, key=lambda k: (k not in _LENGTHS, k not in _TUNING, k in _LEADING)):
+        if len({_label(each, needed - {key}) for each in settings}) == distinct:
+            needed.remove(key)
+    # Whatever is switched on in the exchange is said, even if nothing else has that protocol.
+    details = {key for key in varied if key in _LENGTHS or key.startswith("task.")} - _LEADING
+    return [
+        _label(each, needed | {key for key in varied if each.get(key) and key not in details})
+        for each in settings
+    ]
 
 
 def warnings_of(groups: Sequence[Group]) -> list[str]:
     """What a reader should know before comparing these groups."""
     runs = [run for group in groups for run in group.runs]
-    differences = _differences([group.settings for group in groups])
+    differences = differences_of([group.settings for group in groups])
     tasks = _listed(differences, [key for key in differences if _is_task(key)])
     tuning = _listed(differences, [key for key in differences if key in _TUNING])
     warnings = [
         tasks and f"These runs' tasks differ, so their scores are not comparable: {tasks}.",
         tuning and f"These runs' tasks differ in how a leaf trains: {tuning}.",
     ]
-    for status, count in Counter(run.status for run in runs if run.status != "finished").items():
+    if unfinished := Counter(run.status for run in runs if run.status != "finished"):
+        counts = ", ".join(f"{count} {status}" for status, count in unfinished.items())
         warnings.append(
-            f"{count} of {len(runs)} runs {'failed' if status == 'failed' else 'stopped early'}"
-            f" (status: {status}). Their curves end where they did, and they have no final score."
+            f"Not all {len(runs)} runs finished: {counts}. Those have no final score."
             if len(runs) > 1
             else f"This run did not finish: {runs[0].state}."
         )
     return [warning for warning in warnings if warning]
+
+
+def differences_of(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """The values of each setting that has several."""
+    values: dict[str, dict[Any, None]] = defaultdict(dict)
+    for each in settings:
+        for key, value in each.items():
+            values[key][value] = None
+    return {key: list(options) for key, options in values.items() if len(options) > 1}
 
 
 def shown(value: Any) -> str:
@@ -133,15 +148,6 @@ def _shapes_results(key: str) -> bool:
 
 def _is_task(key: str) -> bool:
     return key == "num_leaves" or (key.startswith("task.") and key not in _TUNING)
-
-
-def _differences(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """The values of each setting that has several."""
-    values: dict[str, dict[Any, None]] = defaultdict(dict)
-    for each in settings:
-        for key, value in each.items():
-            values[key][value] = None
-    return {key: list(options) for key, options in values.items() if len(options) > 1}
 
 
 def _listed(differences: Mapping[str, list[Any]], keys: Sequence[str]) -> str:

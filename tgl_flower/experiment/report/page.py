@@ -1,5 +1,6 @@
 """The page of a report: one HTML file that needs no network and runs no script."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import cache
 from math import isfinite, nan
@@ -8,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined, Template
 
 from tgl_flower.experiment.report.chart import Chart, size
-from tgl_flower.experiment.report.groups import Group, shown, warnings_of
+from tgl_flower.experiment.report.groups import Group, differences_of, shown, warnings_of
 from tgl_flower.experiment.report.runs import SPREAD, Run
 from tgl_flower.experiment.report.svg import drawing, swatch
 
@@ -30,7 +31,7 @@ h1 { font-size: 1.5em } h2 { font-size: 1.1em; margin: 0 0 .3em }
 table { border-collapse: collapse }
 th, td { padding: .25em .7em; border-bottom: 1px solid #ddd; text-align: right; white-space: nowrap;
   vertical-align: top }
-.text { text-align: left; white-space: pre-wrap; min-width: 8em }
+.text { text-align: left; white-space: pre-wrap; min-width: 14em }
 main { display: grid; gap: 2em; margin: 2em 0;
   grid-template-columns: repeat(auto-fill, minmax(min(540px, 100%), 1fr)) }
 figure { margin: 0 } figure > svg { width: 100% } text { font-size: 12px; fill: #222 }
@@ -65,9 +66,10 @@ figcaption { font-size: .85em; color: #555 } summary { cursor: pointer; font-wei
 {% endfor %}
 </main>
 {% if runs | length > 1 %}
-<details><summary>Each run</summary>{{ table(runs, ["Run", "Status", "Series"]) }}</details>
+<details><summary>Each run, and the settings that vary</summary>
+{{ table(runs, ["Run", "Status", "Series"]) }}</details>
 {% endif %}
-<details><summary>Settings{% if runs | length > 1 %} that all the runs share{% endif %}</summary>
+<details><summary>Settings{% if runs | length > 1 %} that do not vary{% endif %}</summary>
 {{ table(settings, ["Setting", "Value"]) }}</details>
 </html>
 """
@@ -76,7 +78,9 @@ figcaption { font-size: .85em; color: #555 } summary { cursor: pointer; font-wei
 def page_of(groups: Sequence[Group], charts: Sequence[Chart], files: Sequence[str] = ()) -> bytes:
     """The page. Each chart links to its `files`, which are endings such as `png`."""
     runs = [(run, group) for group in groups for run in group.runs]
-    first = runs[0][0]
+    first, every = runs[0][0], [run.settings for run, _ in runs]
+    # A report gets passed on, and its folders' full paths are no part of the experiment.
+    varied = [key for key in differences_of(every) if key != "out"]
     page = _template().render(
         title=first.name if len(runs) == 1 else f"{len(runs):,} runs",
         warnings=warnings_of(groups),
@@ -86,14 +90,13 @@ def page_of(groups: Sequence[Group], charts: Sequence[Chart], files: Sequence[st
         files=files,
         runs=[
             {"Run": run.name, "Status": run.state, "Series": group.label}
-            | {"Seed": run.settings.get("seed", "")}
+            | {key: shown(run.settings.get(key, "")) for key in varied}
             for run, group in runs
         ],
         settings=[
             {"Setting": key, "Value": shown(value)}
-            for key, value in first.settings.items()
-            # A report gets passed on, and its folder's full path is no part of the experiment.
-            if key != "out" and all(run.settings.get(key, value) == value for run, _ in runs)
+            for key, value in ChainMap(*every).items()
+            if key not in ("out", *varied)
         ],
     )
     return page.encode()

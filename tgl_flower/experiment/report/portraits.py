@@ -35,7 +35,7 @@ def class_mix(run: Run) -> Chart:
     total = run.settings["num_leaves"]
     some = f" It shows {len(leaves)} of the {total:,} leaves." if len(leaves) < total else ""
     named = range(0, len(classes), -(-len(classes) // _MOST_CLASS_TICKS))
-    numbered = {1.0 * at: str(leaves[at]) for at in evenly(len(leaves), 10)}
+    numbered = {1.0 * at: str(leaves[at]) for at in evenly(len(leaves), 6)}
     chart = Chart(
         "class-mix",
         "Class mix of each leaf",
