@@ -8,8 +8,9 @@ INSTALLED := $(VENV)/.installed
 run: $(INSTALLED)
 	@$(VENV)/bin/python -m tgl_flower.experiment.launcher . --run-config 'protocol="tgl,ell,fedavg"' $(ARGS)
 
+# Tests of Ray and Flower spend much of their time waiting for processes, so two run at once.
 test: $(INSTALLED)
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .

@@ -20,6 +20,7 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
     home = stack.enter_context(quiet_environment())
     os.environ.update(HF_HOME=str(home / "huggingface"), HF_HUB_OFFLINE="1")
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # threads that spin would starve the other worker
 
 
 @pytest.fixture(scope="module")
