@@ -31,9 +31,8 @@ def main() -> None:
         f"peak memory {many.peak_bytes / few.peak_bytes:.2f}x"
     )
     dealt = "task.partition=iid", "task.column=null", "task.values_per_leaf=null", "eval_every=3"
-    print(
-        f"FEMNIST's CNN, 10,000 leaves: {timed('femnist', 10_000, 4, *dealt).peak_bytes / 1e9:.2f} GB"
-    )
+    peak = timed("femnist", 10_000, 4, *dealt).peak_bytes
+    print(f"FEMNIST's CNN, 10,000 leaves: {peak / 1e9:.2f} GB")
     for sampling in ("random", "balanced"):
         protocol, began = Budgets(sampling=sampling).chosen_for(10**6), time.perf_counter()
         edges = draw_plan(protocol, 10**6, 1, 0).edges

@@ -67,7 +67,11 @@ def bytes_to(lines: Lines, study: Study, variant: str) -> float:
     on_demand = "frugal" in VARIANTS[variant] or ON_DEMAND in VARIANTS[variant]
     model = first[0]["bytes_at"]["push"] / first[0]["edges_at"]["push"]
     last_pull = LEAVES * model if on_demand and len(first) < len(lines) else 0
-    return sum(line["bytes_sent"] for line in first) + last_pull
+    return _total(first) + last_pull
+
+
+def _total(lines: Lines) -> int:
+    return sum(line["bytes_sent"] for line in lines)
 
 
 def measure(task: str, variant: str, given: argparse.Namespace) -> tuple[float, list[Lines]]:
@@ -100,13 +104,14 @@ def main() -> None:
         print_row("", "Rate", "Rounds", "MB", "Less", "Busiest, MB", "Final accuracy")
         for variant in study.rates:
             rate, runs = measure(task, variant, given)
-            spent = fmean(bytes_to(lines, study, variant) for lines in runs)
-            firsts, paper = [until(lines, study.target) or lines for lines in runs], paper or spent
+            # A run that never gets there counts with all that it sent, which is too little.
+            spent = fmean(min(bytes_to(x, study, variant), _total(x)) for x in runs)
+            firsts, paper = [until(lines, study.target) for lines in runs], paper or spent
             busiest = fmean(line["bytes_at"]["busiest"] for lines in runs for line in lines[1:-1])
             print_row(
                 variant,
                 rate,
-                ", ".join(str(len(first)) for first in firsts),
+                ", ".join(str(len(first)) if first else f"over {study.rounds}" for first in firsts),
                 f"{spent / 1e6:,.0f}",
                 f"{paper / spent:.1f}x",
                 f"{busiest / 1e6:,.2f}",

@@ -43,3 +43,12 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse anything but one of `choices`."""
     if value not in choices:
         raise SettingError(f"{name}={value} is unknown. Choose from: {', '.join(choices)}.")
+
+
+def require_known_format(path: object, version: object, newest: int) -> None:
+    """Refuse what a later release wrote."""
+    if not isinstance(version, int) or version > newest:
+        raise SettingError(
+            f"{path} has format version {version}, and this tgl-flower reads up to {newest}. "
+            "Upgrade tgl-flower."
+        )

@@ -68,7 +68,7 @@ def in_process(tmp_path_factory):
     return results(folder / "sweep")
 
 
-@pytest.mark.parametrize("layout", ["engine=ray", "num-supernodes=2", "num-supernodes=100"])
+@pytest.mark.parametrize("layout", ["engine=ray", "num-supernodes=100"])
 def test_every_layout_gives_one_result(layout, in_process, root, tmp_path):
     by_flower = [*FLWR, root, "--run-config", RUN_CONFIG, "--federation-config", layout]
     code, log = watched([*TGL, *SWEEP, layout] if layout == "engine=ray" else by_flower, tmp_path)
@@ -76,7 +76,19 @@ def test_every_layout_gives_one_result(layout, in_process, root, tmp_path):
     assert code == 0, log
     assert f"Run folders: {tmp_path / 'sweep'}" in log
     assert "ERROR" not in log
-    for name, (lines, model) in results(tmp_path / "sweep").items():
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process)
+
+
+def test_flwr_run_resumes_what_tgl_run_began(in_process, root, tmp_path):
+    subprocess.run([*TGL, *SWEEP, "num_rounds=1"], cwd=tmp_path, check=True)
+    code, log = watched([*FLWR, root, "--run-config", 'resume="sweep" num-rounds=3'], tmp_path)
+    assert code == 0, log
+    assert log.count("after round 1.") == len(PROTOCOLS)
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process)
+
+
+def assert_equal_up_to_rounding(sweep, in_process):
+    for name, (lines, model) in results(sweep).items():
         expected_lines, expected_model = in_process[name]
         for key, array in expected_model.items():
             assert np.allclose(model[key], array, atol=1e-6)

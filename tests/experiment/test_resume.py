@@ -53,6 +53,7 @@ def contents(folder):
     "settings",
     [
         "protocol=tgl protocol.pull_budget=2 protocol.relay_momentum=0.5 wire=bf16",
+        "protocol=tgl faults.join=2-11@5",
         "protocol=fedavg",
         "protocol=fedavg faults.relay_drop=0.5",
         "protocol=hierarchical faults.message_loss=0.3",
@@ -187,6 +188,7 @@ def test_a_truncated_checkpoint_is_named_and_the_one_before_it_serves(
         (lambda _: cut_short(Path("run/metrics.jsonl")), "", "lacks some of the 6 rounds"),
         (lambda _: Path("run/config.yaml").unlink(), "", "holds no run"),
         (lambda _: claim(Path("run")), "", "Another run is using"),
+        (lambda _: shutil.rmtree("run/checkpoint"), "", "has no checkpoint to go on from"),
         (lambda _: None, "seed=3", "seed cannot change"),
         (lambda _: None, "num_rounds=6", "has done 6 rounds"),
         (lambda _: None, "max_bytes=1000", "too little for round 7"),
@@ -226,6 +228,10 @@ def test_a_sweep_resumes_run_by_run_and_a_finished_run_is_left_alone(capsys):
     assert tgl("resume sweep num_rounds=4") == 0
     assert [outcome(run)[1]["rounds"] for run in Path("sweep").iterdir()] == [4, 4]
 
+    shutil.move("sweep/protocol=ell", "ell")  # as if the sweep had been stopped before it
+    assert tgl("resume sweep num_rounds=4 eval_every=3") == 1  # the other has no round left
+    assert outcome("sweep/protocol=ell") == outcome("ell")
+
 
 def test_a_run_stops_at_its_target_or_its_bytes_and_can_be_given_more(capsys):
     frugal = "run protocol=tgl_frugal num_rounds=40 eval_every=2"
@@ -238,6 +244,9 @@ def test_a_run_stops_at_its_target_or_its_bytes_and_can_be_given_more(capsys):
     assert spent == (len(lines), models * (4810 + 4 * 39), "target_accuracy")
     assert f"Reached 60.0% after {len(lines)} rounds" in capsys.readouterr().out
 
+    assert tgl("resume run num_rounds=60") == 0
+    assert "give a higher target_accuracy" in capsys.readouterr().out
+    assert outcome("run")[1] == summary
     assert tgl("resume run target_accuracy=0.999 max_bytes=8e6") == 0
     lines, summary, _ = outcome("run")
     assert 8e6 - 60 * 4966 < summary["bytes_sent"] <= 8e6

@@ -6,8 +6,9 @@ import signal
 import numpy as np
 import pytest
 import ray
+from flwr.app import Array, ArrayRecord
 
-from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app, target
+from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app
 from tests.strategy.processes import eventually, relay_processes
 from tests.strategy.test_lga import gradient_app
 from tgl_flower.app.grids import LocalGrid
@@ -58,18 +59,28 @@ def test_a_kill_in_each_stage_costs_no_round_and_counts_no_model_twice(script):
     result = strategy.start(grid, start_arrays(), 5, evaluate_fn=means.__setitem__)
 
     assert restarts(result) == [0, 1, 1, 1, 1]
+    pushed_to = result.train_metrics_clientapp[2]
+    assert pushed_to["tgl-edges"] - pushed_to["tgl-edges-delivered"] == 2 * 6
     for number in range(1, 6):
         expected = expected_models(Tiered(1, 6, 0, 1), 6, number)
         assert np.allclose(means[number]["w"].numpy(), expected[0])
     assert np.allclose(models_of(strategy), expected)
 
 
-def test_relays_that_share_one_model_recover_it_with_momentum_too(script):
-    script[2, "retain"] = [0], signal.SIGKILL
-    strategy = TGL(**EVERYONE | {"gossip_budget": 3}, relay_momentum=0.3)
-    result = strategy.start(LocalGrid(stepping_app(), 6), start_arrays(), 25)
+def test_relays_that_share_one_model_recover_this_rounds_and_not_a_stragglers(script):
+    def count(leaf, content):
+        content["arrays"] = ArrayRecord({"w": Array(start.pop(leaf) + 1)})
+
+    def note(message, context, call_next):
+        start[context.node_config["partition-id"]] = message.content["arrays"]["w"].numpy()
+        return call_next(message, context)
+
+    script[5, "retain"], start = ([0], signal.SIGKILL), {}
+    slow = {"asynchronous": True, "leaf_seconds": [1, 50, 1, 1, 1, 1]}
+    strategy = TGL(**EVERYONE | {"gossip_budget": 3}, **slow)
+    result = strategy.start(LocalGrid(stepping_app([note], count), 6), start_arrays(), 7)
     assert sum(restarts(result)) == 1
-    assert np.allclose(models_of(strategy), np.mean([target(i) for i in range(6)], 0), atol=1e-6)
+    assert np.allclose(models_of(strategy), 7)
 
 
 def test_a_frozen_relay_costs_one_timeout(script):

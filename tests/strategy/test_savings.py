@@ -18,7 +18,7 @@ from tgl_flower.app.grids import LocalGrid
 from tgl_flower.errors import SettingError
 from tgl_flower.protocols import EpidemicLocal, Tiered, draw_plan
 from tgl_flower.relays.host import RelayHost
-from tgl_flower.strategy import LGA, TGL, Gossip, relay_mod
+from tgl_flower.strategy import LGA, TGL, Faults, Gossip, relay_mod
 
 BUDGETS = Tiered(4, 3, 1, 2)
 
@@ -114,6 +114,16 @@ def test_on_demand_changes_no_model_and_counts_the_pulls_that_are_needed(mods):
     pulling = np.array([0, *training[1:]]) + np.array([0, 0, 0, 0, 12])
     assert sent(lazy[1]) == list((12 + 4 + 2 * pulling) * 8 * SIZE)
     assert {m["tgl-edges"] for m in lazy[1].train_metrics_clientapp.values()} == {12 + 4 + 24}
+
+
+def test_on_demand_a_leaf_that_was_offline_still_pulls_before_it_trains():
+    protocol, faults = Tiered(1, 12, 0, 1), Faults(leaf_drop=0.5)
+    _, result = run(protocol, rounds=10, faults=faults, pull_on_demand=True)
+    online = [
+        set(range(12)) - faults.outcome(lambda _: protocol, 12, n, 0).resting for n in range(1, 11)
+    ]
+    # Each time that a leaf is online it pushes once, and is given one model to pull.
+    assert sum(sent(result)) == 2 * sum(map(len, online)) * 8 * SIZE
 
 
 @pytest.mark.parametrize("protocol", [BUDGETS, EpidemicLocal(2)])

@@ -11,8 +11,9 @@ import pytest
 
 from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app, target
 from tgl_flower.app.grids import LocalGrid
-from tgl_flower.protocols import Tiered
-from tgl_flower.strategy import TGL
+from tgl_flower.errors import RunError
+from tgl_flower.protocols import RoundPlan, Tiered
+from tgl_flower.strategy import TGL, Gossip
 
 EVERYONE = {"num_relays": 1, "push_budget": 4}
 TARGETS = np.array([target(leaf) for leaf in range(4)])
@@ -96,6 +97,36 @@ def test_a_hung_leaf_costs_one_timeout_and_takes_part_again_once_it_answers(mods
     assert column(result, "tgl-edges-delivered") == [7, 7, 7, 8]
     before = TARGETS[:3].mean(axis=0) * 7 / 8
     assert np.allclose(models_of(strategy), (before + TARGETS.mean(axis=0)) / 2)
+
+
+def test_an_asynchronous_run_stops_when_every_leaf_hangs():
+    over = threading.Event()
+
+    def hang(message, context, call_next):
+        over.wait(30 * (message.content["config"]["server-round"] > 1))
+        return call_next(message, context)
+
+    with pytest.raises(RunError, match="No leaf gave a usable model in round 2"):
+        TGL(asynchronous=True).start(ThreadGrid(stepping_app([hang]), 4), start_arrays(), 5, 1)
+    over.set()
+
+
+def test_in_a_flat_graph_a_leafs_momentum_moves_with_it_when_a_node_leaves():
+    class Apart:
+        def plan(self, num_leaves, round_number, rng):
+            return RoundPlan.flat(np.eye(num_leaves))
+
+    def models(first):
+        grid, strategy = LocalGrid(stepping_app(), 4), Gossip(Apart(), relay_momentum=0.5)
+        nodes = list(grid.get_node_ids())
+
+        def leaving(number, arrays):
+            grid.get_node_ids = lambda: nodes[first if number else 0 :]
+
+        strategy.start(grid, start_arrays(), 3, evaluate_fn=leaving)
+        return models_of(strategy)
+
+    assert np.array_equal(models(first=1), models(first=0)[1:])
 
 
 def test_a_run_goes_on_when_fewer_nodes_are_left_than_its_push_budget(mods):

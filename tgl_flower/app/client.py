@@ -14,6 +14,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from tgl_flower.app.scoring import score
 from tgl_flower.app.workload import Workload
+from tgl_flower.data.cohort import cohort_of
 from tgl_flower.errors import RunError, SettingError, TGLError
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
@@ -176,8 +177,7 @@ def _cohort(workload: Workload, context: Context) -> range:
     if not {"partition-id", "num-partitions"} <= context.node_config.keys():
         raise SettingError("The built-in ClientApp needs partition-id and num-partitions.")
     node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
-    leaves = len(workload.sgd.shards)
-    return range(leaves * node // nodes, leaves * (node + 1) // nodes)
+    return cohort_of(node, nodes, len(workload.sgd.shards))
 
 
 def _reply(message: Message, metrics: MetricRecord) -> Message:

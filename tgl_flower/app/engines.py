@@ -12,7 +12,7 @@ from tgl_flower.app.cluster import connected, require_package_everywhere
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.memory import require_cluster_room
 from tgl_flower.app.protocol_settings import RelaySettings
-from tgl_flower.app.settings import Settings
+from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.errors import (
     SettingError,
     require_choice,
@@ -28,8 +28,6 @@ if typing.TYPE_CHECKING:
     from tgl_flower.app.ray_engine import RayEngine
 
 GridFor = Callable[[Settings], Grid]
-
-_RAY_ONLY = "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"
 
 
 class Engine(typing.Protocol):
@@ -96,7 +94,7 @@ class Engines(ExitStack):
         if (first := next(others, None)) is None or first.engine != "ray":
             return [self.grid_for]
         every = [first, *others]
-        names = "engine", "device", "timeout", *_RAY_ONLY
+        names = "engine", "device", "timeout", *RAY_ONLY
         asked = {tuple(getattr(job, name) for name in names) for job in every}
         if len(asked) > 1 or len({*filter(None, map(_relays_on_gpus, every))}) > 1:
             return [self.grid_for]
@@ -133,7 +131,7 @@ def _relays_on_gpus(settings: Settings) -> tuple[int | None, float] | None:
 def _require_valid(settings: Settings) -> None:
     require_choice("device", settings.device, ("cpu", "cuda"))
     require_number("timeout", settings.timeout)
-    for name in _RAY_ONLY:
+    for name in RAY_ONLY:
         if (value := getattr(settings, name)) is None:
             continue
         if settings.engine != "ray":

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
-from tgl_flower.app.protocol_settings import GradientSettings, LGASettings, RelaySettings
+from tgl_flower.app.protocol_settings import (
+    AveragingSettings,
+    GradientSettings,
+    LGASettings,
+    RelaySettings,
+)
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload
@@ -47,6 +52,9 @@ def _estimate(
     model = 4 * workload.state.size
     # A relay's model of the last stage, and that of the stage being summed.
     stored = 2 * plan.push.shape[0] if isinstance(settings.protocol, RelaySettings) else 2
+    stored += _kept_apart(settings, plan)
+    if isinstance(settings.protocol, AveragingSettings) and settings.protocol.relay_momentum:
+        stored += plan.push.shape[0]
     if isinstance(settings.protocol, GradientSettings):
         # Each agent also has a velocity and a gradient, and under LGA one from each neighbour.
         stored += 2 * settings.num_leaves
@@ -62,6 +70,18 @@ def _estimate(
         f"{training / 1e9:,.1f} GB for training,",
         f"Lower {nodes if relays > training else 'batch_size'}, or use a smaller model.",
     )
+
+
+def _kept_apart(settings: Settings, plan: RoundPlan) -> int:
+    """About how many leaves' own models are stored at once, because they are late or stranded."""
+    faults, given = settings.faults, settings.protocol
+    share = faults.stragglers if getattr(given, "asynchronous", False) else 0
+    if plan.tiered:
+        share += faults.message_loss
+    if plan.tiered and faults.relay_drop:
+        asks_another = faults.retry and given.name != "hierarchical"
+        share += 1 if plan.push.shape[0] == 1 else 0 if asks_another else faults.relay_drop
+    return round(min(1, share) * len(set(plan.push.indices))) if share else 0
 
 
 def relays_fit_on_gpu(settings: Settings, workload: Workload) -> bool:

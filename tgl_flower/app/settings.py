@@ -11,6 +11,8 @@ from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
 from tgl_flower.relays.wire import FORMATS
 
+RAY_ONLY = "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"
+
 
 @dataclass
 class Theory:

@@ -74,15 +74,16 @@ def with_budgets(settings: Settings) -> Settings:
     strategy.require_fit(settings.num_leaves)
     protocol = strategy.protocol_for(settings.num_leaves)
     filled: dict[str, Any] = {}
+    steady = not (settings.faults.join or settings.faults.leave)  # or budgets follow the members
     if isinstance(given, TGLSettings):
-        filled = vars(protocol) | {"gossip_graph": given.gossip_graph}
+        filled = vars(protocol) | {"gossip_graph": given.gossip_graph} if steady else {}
         if given.gossip_graph and given.gossip_graph not in _RELAY_GRAPHS:
             filled["gossip_graph"] = _file(given.gossip_graph) or given.gossip_graph
     elif isinstance(given, GradientSettings) and given.graph in GRAPHS:
         filled = {}
     elif isinstance(given, GraphSettings | GradientSettings) and given.graph:
         filled = {"graph": _file(given.graph) or given.graph}
-    elif given.name == "hierarchical" and isinstance(protocol, protocols.Hierarchical):
+    elif steady and given.name == "hierarchical" and isinstance(protocol, protocols.Hierarchical):
         filled = {"num_relays": protocol.relays_for(settings.num_leaves)}
     return replace(settings, protocol=replace(given, **filled))
 

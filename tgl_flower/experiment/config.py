@@ -25,7 +25,7 @@ from tgl_flower.app.protocol_settings import (
     ProtocolSettings,
     settings_class,
 )
-from tgl_flower.app.settings import Settings, Theory
+from tgl_flower.app.settings import RAY_ONLY, Settings, Theory
 from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.experiment.presets import Case, chosen_cases, combinations_of, read_preset
@@ -39,11 +39,11 @@ _GROUPS: dict[str, Mapping[str, Any]] = {"task": TASKS, "protocol": PROTOCOLS}
 _RUN_CONFIG_LISTS = {"task", "protocol", "seed"}
 _PATHS = {"task.data", "task.weights", "protocol.graph", "protocol.gossip_graph"}
 # Under `flwr run`, Flower's own federation config says where the nodes run.
-_TGL_RUN_ONLY = {"engine", "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"}
+_TGL_RUN_ONLY = "engine", *RAY_ONLY
 # What a resumed run may change: when it ends, what it records, and where it runs.
 MAY_CHANGE = [
     *("num_rounds", "target_accuracy", "max_bytes", "eval_every", "checkpoints", "timeout"),
-    *("device", *sorted(_TGL_RUN_ONLY), "protocol.relay_actors", "protocol.relay_num_gpus"),
+    *("device", *_TGL_RUN_ONLY, "protocol.relay_actors", "protocol.relay_num_gpus"),
     *("protocol.relay_timeout", "tensorboard"),
 ]
 _OWN = "own"  # Hydra's name for every class of a user's

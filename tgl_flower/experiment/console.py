@@ -13,7 +13,7 @@ from rich.table import Table
 from tgl_flower.app.protocol_settings import AveragingSettings
 from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
-from tgl_flower.experiment.run_folder import Summary
+from tgl_flower.experiment.summary import Summary
 
 _QUIET_SECONDS = 10
 _FORMATS = {

@@ -8,8 +8,9 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from tgl_flower.app.engines import FlowerEngine
-from tgl_flower.errors import TGLError
+from tgl_flower.errors import SettingError, TGLError
 from tgl_flower.experiment.config import jobs_from_run_config
+from tgl_flower.experiment.resuming import resume_all
 from tgl_flower.experiment.sweeps import run_jobs
 
 app = ServerApp()
@@ -24,7 +25,12 @@ def main(grid: Grid, context: Context) -> None:
         # Flower attaches by this variable. The run then has a cluster's memory, and records it.
         cluster = {"ray_address": f"'{address}'"}
         jobs = [replace(job, overrides={**job.overrides, **cluster}) for job in jobs]
-    run_jobs(jobs, FlowerEngine(grid))
+    if not (folder := str(context.run_config.get("resume", ""))):
+        run_jobs(jobs, FlowerEngine(grid))
+    elif len(jobs) > 1:
+        raise SettingError("resume goes on with the settings in its folder, and takes no list.")
+    else:
+        resume_all(folder, jobs[0].overrides, FlowerEngine(grid))
 
 
 def _message_alone(record: logging.LogRecord) -> bool:

@@ -116,4 +116,5 @@ if __name__ == "__main__":
     except TGLError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
+        print("Interrupted. `tgl resume DIR` goes on with a run folder.", file=sys.stderr)
         sys.exit(130)

@@ -3,54 +3,69 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tgl_flower.app.engines import Engine
 from tgl_flower.app.server import absolute, prepare, training
+from tgl_flower.app.settings import RAY_ONLY
 from tgl_flower.errors import RunError, SettingError, TGLError
-from tgl_flower.experiment.config import recorded_settings
+from tgl_flower.experiment.config import Job, jobs_from_overrides, recorded_settings
 from tgl_flower.experiment.console import Display
-from tgl_flower.experiment.run_folder import RunFolder, read_config
+from tgl_flower.experiment.run_folder import RunFolder, job_folder, read_config
 from tgl_flower.experiment.runner import checkpoints_of, follow
-from tgl_flower.experiment.sweeps import without_flowers_chatter
+from tgl_flower.experiment.sweeps import listed_jobs, run_jobs, without_flowers_chatter
 from tgl_flower.strategy.checkpoints import claim
-
-_ENDS = {"num_rounds", "target_accuracy", "max_bytes"}
 
 
 def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
     """Resume a run, or each run of a sweep. One that fails does not stop the others."""
+    if "engine" in changes:  # then the run is going elsewhere
+        changes = {**dict.fromkeys(RAY_ONLY, "null"), **changes}
     root, display, failures = absolute("resume", folder), Display(), []
-    runs = sorted(config.parent for config in root.glob("*/config.yaml"))
+    runs, listed = sorted(file.parent for file in root.glob("*/config.yaml")), listed_jobs(root)
     with without_flowers_chatter():
-        if (root / "config.yaml").exists() or not runs:
-            return _resume(root, changes, engine, display)
+        if (root / "config.yaml").exists() or not (runs or listed):
+            _resume(root, changes, engine, display)
+            return
         for run in runs:
             try:
                 _resume(run, changes, engine, display)
             except TGLError as error:
                 failures.append(f"{run.name}: {error}")
+    if unstarted := [job for job in listed if not any(job_folder(root, job.name).glob("[!.]*"))]:
+        run_jobs([_moved(job, changes, root) for job in unstarted], engine)
     if failures:
         raise RunError("\n  ".join([f"{len(failures)} of {len(runs)} jobs failed.", *failures]))
-    return None
 
 
 def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Display) -> None:
     """Nothing in the folder changes until the run's next round can start."""
-    settings = recorded_settings(read_config(path), changes, path)
+    settings = recorded_settings(recorded := read_config(path), changes, path)
     lock = claim(path)
     try:
-        if _has_finished(path) and not _ENDS & changes.keys():
-            display.say(f"{path} has finished. To extend it, give a higher num_rounds.")
-            return
+        summary = _summary_in(path)
+        if finished := summary.get("status") == "finished":
+            ended_by = summary["ended_by"]
+            if ended_by not in changes:
+                display.say(f"{path} has finished. To extend it, give a higher {ended_by}.")
+                return
         settings = prepare(settings)
         checkpoints = checkpoints_of(path, settings)
         snapshot = checkpoints.latest()
+        if snapshot is None and (finished or not recorded.get("checkpoints")):
+            raise SettingError(f"{path} has no checkpoint to go on from. Start a new run.")
         done = snapshot.round_number if snapshot else 0
-        if done >= settings.num_rounds:
+        if (reached := summary["rounds"] if finished else done) >= settings.num_rounds:
             raise SettingError(
-                f"{path} has done {done} rounds, so num_rounds={settings.num_rounds} leaves "
+                f"{path} has done {reached} rounds, so num_rounds={settings.num_rounds} leaves "
                 "nothing to do. Raise it."
+            )
+        if settings.task.schedule != "constant" and settings.num_rounds != recorded["num_rounds"]:
+            display.say(
+                f"schedule={settings.task.schedule} now spans {settings.num_rounds} rounds, so the "
+                "rate jumps here, and the result differs from that of one run of this length."
             )
         with training(engine.grid_for(settings), settings, snapshot) as rounds:
             folder = RunFolder(path, settings, done, lock)
@@ -62,7 +77,13 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
     display.say(f"Run folder: {path}")
 
 
-def _has_finished(path: Path) -> bool:
+def _moved(job: Job, changes: Mapping[str, str], root: Path) -> Job:
+    [there] = jobs_from_overrides([f"out={root}"], sweep=False)
+    kept = {key: value for key, value in changes.items() if key not in job.varied}
+    return replace(job, overrides={**job.overrides, **kept, **there.overrides})
+
+
+def _summary_in(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        return bool(json.loads((path / "summary.json").read_bytes())["status"] == "finished")
-    return False
+        return dict(json.loads((path / "summary.json").read_bytes()))
+    return {}

@@ -18,13 +18,12 @@ from safetensors.numpy import save
 from tgl_flower.app.server import Round, workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
-from tgl_flower.errors import RunError, SettingError
+from tgl_flower.errors import RunError, SettingError, require_known_format
 from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
-from tgl_flower.experiment.summary import FORMAT_VERSION, Summary, Target, json_number, line_of
+from tgl_flower.experiment.report.runs import FORMAT_VERSION
+from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
 from tgl_flower.protocols import Tiered, theory
-from tgl_flower.strategy.checkpoints import claim, require_known_format, sync, write_durably
-
-__all__ = ["RunFolder", "Summary", "job_folder", "new_folder", "read_config", "require_free"]
+from tgl_flower.strategy.checkpoints import claim, sync, unwritable, write_durably
 
 _LINES = "metrics.jsonl", "leaves.jsonl"
 _FILES = (
@@ -49,7 +48,7 @@ def new_folder(name: str) -> Path:
         except FileExistsError:
             continue
         except OSError as error:
-            raise _unwritable(folder, error) from error
+            raise unwritable(folder, error) from error
         break
     return folder
 
@@ -120,9 +119,9 @@ class RunFolder:
                 for name in REPORT_FILES:
                     (path / name).unlink(missing_ok=True)
             config = {"format_version": FORMAT_VERSION, **asdict(settings), "out": str(path)}
-            self._write("config.yaml", OmegaConf.to_yaml(config).encode())
+            self.write("config.yaml", OmegaConf.to_yaml(config).encode())
             for name, its in lines.items():
-                self._write(name, b"".join(its))
+                self.write(name, b"".join(its))
             self._write_summary()
 
     def record(self, done: Round) -> None:
@@ -149,12 +148,22 @@ class RunFolder:
         if self._last is not None and self._settings is not None:
             workload = workload_here(self._settings)
             arrays = {name: array.numpy() for name, array in self._last.mean_model.items()}
-            self._write("model.safetensors", save(workload.state.state_dict(arrays)))
-            self._write("preprocessing.json", workload.data.encoding.to_json().encode())
+            self.write("model.safetensors", save(workload.state.state_dict(arrays)))
+            self.write("preprocessing.json", workload.data.encoding.to_json().encode())
             with suppress(SettingError):  # a user's protocol may have no plan for a later round
                 self.summary.theory = _theory(self._settings)
         self.summary.status, self.summary.error = status, error
         self._write_summary()
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replace a file, whole or not at all."""
+        partial = self.path / f".{name}.partial"
+        with self._writing():
+            try:
+                write_durably(partial, data)
+                partial.replace(self.path / name)
+            finally:
+                partial.unlink(missing_ok=True)
 
     def release(self) -> None:
         """Leave the run's report, and let other runs use the folder."""
@@ -174,20 +183,11 @@ class RunFolder:
         return lines
 
     def _write_summary(self) -> None:
-        self._write("summary.json", json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
+        self.write("summary.json", json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
 
     def _append(self, name: str, line: dict[str, Any]) -> None:
         with self._writing(), (self.path / name).open("a") as lines:
             lines.write(json.dumps(line) + "\n")
-
-    def _write(self, name: str, data: bytes) -> None:
-        partial = self.path / f".{name}.partial"
-        with self._writing():
-            try:
-                write_durably(partial, data)
-                partial.replace(self.path / name)
-            finally:
-                partial.unlink(missing_ok=True)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -207,7 +207,3 @@ def _theory(settings: Settings) -> dict[str, Any]:
         constants = vars(settings.theory) | {"rounds": settings.num_rounds}
         facts["step_size"] = theory.step_size(protocol, leaves, **constants)
     return facts
-
-
-def _unwritable(folder: Path, error: OSError) -> SettingError:
-    return SettingError(f"Cannot write a run to {folder}: {error.strerror}. Choose another out.")

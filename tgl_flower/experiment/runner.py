@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from tgl_flower.app.engines import GridFor
 from tgl_flower.app.server import Round, absolute, prepare, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.signals import stop_requested, stopping_between_rounds
@@ -17,8 +18,6 @@ from tgl_flower.experiment.identity import identity_of
 from tgl_flower.experiment.report.tensorboard_log import tensorboard_log
 from tgl_flower.experiment.run_folder import RunFolder, new_folder, require_free
 from tgl_flower.strategy.checkpoints import Checkpoints
-
-GridFor = Callable[[Settings], Grid]
 
 
 def run_alone(settings: Settings, grid_for: GridFor, display: Display) -> None:
@@ -61,6 +60,7 @@ def follow(
     """Record the rounds as they end, with a checkpoint now and then and when the run stops."""
     try:
         display.heading(settings)
+        display.say(f"  recording in {folder.path}")
         with stopping_between_rounds(), tensorboard_log(folder.path, settings.tensorboard) as log:
             for done in display.progress(rounds, settings.num_rounds):
                 folder.record(done)
@@ -79,7 +79,8 @@ def follow(
     finally:
         folder.release()
     if (target := folder.summary.target) is not None:
-        display.say(f"  {target}")
+        every = f" Accuracy was measured every {settings.eval_every} rounds."
+        display.say(f"  {target}{every if settings.eval_every > 1 else ''}")
 
 
 def _end_early(folder: RunFolder, error: BaseException, display: Display) -> None:
@@ -90,7 +91,7 @@ def _end_early(folder: RunFolder, error: BaseException, display: Display) -> Non
             folder.finish("failed", explain(error))
         else:
             folder.finish("interrupted")
-    if "diverged" not in str(error):
+    if "diverged" not in str(error):  # it would only do so again
         display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from tgl_flower.app.server import Round
-
-FORMAT_VERSION = 1  # of the run folder
+from tgl_flower.experiment.report.runs import FORMAT_VERSION
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """Runs the jobs of a command, one or a sweep, for both front doors."""
 
+import json
 import logging
+import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,6 +20,8 @@ from tgl_flower.experiment.config import Job
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.run_folder import RunFolder, job_folder, new_folder, require_free
 from tgl_flower.experiment.runner import explain, out_of, run_alone, run_job
+
+_JOBS = "sweep.json"
 
 
 def run_jobs(jobs: Sequence[Job], engine: Engine) -> None:
@@ -37,6 +41,7 @@ class _Sweep:
         self._engine = engine
         self._display = display
         self._root = _shared_out(jobs)
+        self._listed = False
         self._waiting = deque(jobs)
         self._composed: dict[str, Settings] = {}
         self._folders: dict[str, RunFolder] = {}
@@ -106,7 +111,11 @@ class _Sweep:
     def _make_folder(self, name: str, settings: Settings | None) -> RunFolder:
         with self._naming:
             self._root = self._root or new_folder("sweep")
+            first, self._listed = not self._listed, True
         self._folders[name] = RunFolder(job_folder(self._root, name), settings)
+        if first:  # so that the root holds run folders alone
+            listing = json.dumps([vars(job) for job in self._jobs]).encode()
+            self._folders[name].write(_JOBS, listing)
         return self._folders[name]
 
     def _conclude(self) -> None:
@@ -117,6 +126,20 @@ class _Sweep:
         names = [job.name for job in self._jobs if job.name in self._folders]
         self._display.table({name: self._folders[name].summary for name in names})
         self._display.say(f"Run folders: {self._root}")
+        ended = [run for run in self._folders.values() if run.summary.status != "interrupted"]
+        if len(ended) < len(self._jobs):
+            self._display.say(f"To go on with them all: tgl resume {shlex.quote(str(self._root))}")
+
+
+def listed_jobs(root: Path) -> list[Job]:
+    """The jobs of the sweeps that have run in a folder, whether or not they got to start."""
+    jobs = []
+    for file in sorted(root.glob(f"*/{_JOBS}")):
+        try:
+            jobs += [Job(**job) for job in json.loads(file.read_bytes())]
+        except (OSError, ValueError, TypeError) as error:
+            raise SettingError(f"Cannot read {file} ({error}). Restore or delete it.") from None
+    return list({job.name: job for job in jobs}.values())
 
 
 def _stop_if_asked() -> None:

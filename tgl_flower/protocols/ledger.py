@@ -1,12 +1,14 @@
 """The ledger: what a run's rounds put on the network, and how long they would take there."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tgl_flower.protocols.timing import Links
 from tgl_flower.protocols.traffic import Fate, Flow, Traffic
+
+_NO_PULLS = Flow.of("pull", [], [])
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,16 @@ class Ledger:
 
     def __init__(self, model_bytes: int, links: Links, on_demand: bool = False) -> None:
         self.bytes_sent, self.seconds = 0, 0.0
-        self.owed: list[Flow] = []  # the last round's pulls, which are yet to be made
+        self.owed = _NO_PULLS  # those that leaves must make before they next train
         self._model_bytes = model_bytes
         self._links = links
         self._on_demand = on_demand
 
-    def enter(self, flows: Sequence[Flow], train_seconds: float) -> Cost:
-        """Add a round."""
-        self._moved, self.owed = self._split(flows)
+    def enter(
+        self, flows: Sequence[Flow], train_seconds: float, stranded: Collection[int] = ()
+    ) -> Cost:
+        """Add a round. The `stranded` leaves train in it, whether or not they push."""
+        self._moved, self.owed = self._split(flows, stranded)
         delivered = sum(int((flow.fates == Fate.DELIVERED).sum()) for flow in flows)
         attempted = Traffic.of(flows)
         cost = Cost(attempted, delivered, attempted, self._model_bytes, {"train": train_seconds})
@@ -50,22 +54,29 @@ class Ledger:
 
     def settle(self) -> Cost:
         """End the run: every leaf pulls. Return the last round's cost, with that in it."""
-        self._moved, self.owed = [*self._moved, *self.owed], []
+        self._moved, self.owed = [*self._moved, self.owed], _NO_PULLS
         return self._book(self.last, *self._before)
 
-    def total_after(self, flows: Sequence[Flow]) -> int:
+    def total_after(self, flows: Sequence[Flow], stranded: Collection[int] = ()) -> int:
         """The run's bytes, if it had one more round with these messages and then ended."""
-        now, later = self._split(flows)
-        return self.bytes_sent + sum(len(f.senders) for f in now + later) * self._model_bytes
+        now, later = self._split(flows, stranded)
+        return self.bytes_sent + sum(len(f.senders) for f in [*now, later]) * self._model_bytes
 
-    def _split(self, flows: Sequence[Flow]) -> tuple[list[Flow], list[Flow]]:
-        """What moves in a round, and what it leaves owing."""
-        sent = [flow.sent for flow in flows]
+    def _split(self, flows: Sequence[Flow], stranded: Collection[int]) -> tuple[list[Flow], Flow]:
+        """What moves in a round, and what is owing after it."""
+        sent, owed = [flow.sent for flow in flows], self.owed
         if not self._on_demand:
-            return sent, []
-        training = [leaf for flow in sent if flow.stage == "push" for leaf in flow.senders.tolist()]
-        due = [pull.where(np.isin(pull.receivers, training)) for pull in self.owed]
-        return due + [f for f in sent if f.stage != "pull"], [f for f in sent if f.stage == "pull"]
+            return sent, owed
+        pushing = [leaf for flow in sent if flow.stage == "push" for leaf in flow.senders.tolist()]
+        due = np.isin(owed.receivers, [*pushing, *stranded])
+        # A leaf that hears nothing in this round still lacks the model that it had put off.
+        pulls = [flow for flow in sent if flow.stage == "pull"]
+        outdated = due.copy()
+        for pull in pulls:
+            outdated |= np.isin(owed.receivers, pull.receivers[pull.fates == Fate.DELIVERED])
+        pulls.append(owed.where(~outdated))
+        ends = np.concatenate([(pull.senders, pull.receivers) for pull in pulls], axis=1)
+        return [owed.where(due), *(f for f in sent if f.stage != "pull")], Flow.of("pull", *ends)
 
     def _book(self, cost: Cost, bytes_before: int, seconds_before: float) -> Cost:
         seconds = cost.seconds | self._links.seconds(self._moved, self._model_bytes)

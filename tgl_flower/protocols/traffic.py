@@ -45,6 +45,10 @@ class Flow:
         unsent = np.isin(self.senders, list(silent)) | np.isin(self.receivers, list(away))
         return replace(self, fates=np.where(unsent, np.uint8(Fate.UNSENT), self.fates))
 
+    def losing(self, lost: NDArray[np.bool_]) -> Self:
+        """The flow in which some messages, if they were sent, do not arrive."""
+        return replace(self, fates=np.maximum(self.fates, lost * np.uint8(Fate.LOST)))
+
     @property
     def sent(self) -> Self:
         """The messages that use the network."""

@@ -1,7 +1,7 @@
 """Carries out round plans on a network of relay hosts, without handling their models."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -87,6 +87,8 @@ class Exchange:
         self.earlier: dict[int, tuple[Key, int]] = {}  # for momentum: each relay's last z, and when
         self.trips: dict[int, Trip] = {}  # by leaf
         self.version, self.rounds, self.restarts = START.version, 0, 0
+        self.emptied: set[int] = set()  # the hosts that lost this round's pushes
+        self.tiered = True  # as the last plan was
         self._wire, self._momentum = wire, momentum
         self._opened, self._heard = self.version, set[int]()
         self._stranded: Collection[int] = ()
@@ -103,6 +105,17 @@ class Exchange:
     def needed(self) -> set[Key]:
         """The stored models that later rounds may read."""
         return keys_of(set(self.leaves)) | self._needed_by_relays()
+
+    def renumber(self, places: Sequence[int | None], guides: Sequence[int]) -> None:
+        """Go on with the leaves that had these places. A newcomer pulls as its guide did."""
+        moved = {old: new for new, old in enumerate(places) if old is not None}
+        pairs = zip(places, guides, strict=True)
+        self.leaves = [self.leaves[guide if old is None else old] for old, guide in pairs]
+        self.trips = {moved[leaf]: trip for leaf, trip in self.trips.items() if leaf in moved}
+        if not self.tiered:  # each leaf takes its relay with it
+            self.earlier = {moved[r]: its for r, its in self.earlier.items() if r in moved}
+            for leaf, trip in self.trips.items():
+                trip.targets = [(leaf, 1.0)]
 
     def open(
         self, plan: RoundPlan, cohorts: Iterable[Sized], roles: Roles | None = None
@@ -137,10 +150,13 @@ class Exchange:
     def close(self, arrived: Iterable[int] = (), down: Collection[int] = ()) -> set[int]:
         """End the push stage, and the trips of the leaves that `arrived`. Return those heard."""
         self._heard, self._late, kept = set(), defaultdict(list), dict[Key, float]()
-        for host, (weights, leaves, its_kept) in enumerate(self.network.call_all("close")):
-            if weights is None:  # its relays have nothing until their peers' gossip
-                held = self.holdings.items()
-                self.holdings = {r: its for r, its in held if self.network.host_of(r) != host}
+        closed, host_of = self.network.call_all("close"), self.network.host_of
+        self.emptied = {host for host, (weights, *_) in enumerate(closed) if weights is None}
+        # Their relays have nothing until their peers' gossip.
+        self.holdings = {
+            r: its for r, its in self.holdings.items() if host_of(r) not in self.emptied
+        }
+        for weights, leaves, its_kept in closed:
             self.holdings |= {r: (Key(self.version, r), w) for r, w in (weights or {}).items()}
             self._heard |= leaves
             kept |= its_kept
@@ -182,7 +198,7 @@ class Exchange:
 
     def _seat_relays(self, plan: RoundPlan) -> None:
         """Relays begin with the start model. One that a grown run adds has none until it hears."""
-        relays = plan.push.shape[0]
+        relays, self.tiered = plan.push.shape[0], plan.tiered
         if self.rounds == 1:
             self.holdings = dict.fromkeys(range(relays if plan.tiered else 0), (START, 1.0))
             self.earlier = dict.fromkeys(range(relays if self._momentum else 0), (START, 0))

@@ -52,6 +52,9 @@ class RelayHost:
         self._kept: dict[Key, tuple[Vector, float]] = {}  # leaves' own models, until `close`
         self._inbox: Inbox | None = None
         self._opened = START.version
+        # The last model that a relay here made, and when. It is never a leaf's own, which may be
+        # many rounds old, and it outlives `retain`, since all relays may share a model elsewhere.
+        self._spare: tuple[Key, Vector, int] = START, None, START.version
         self._inbox_lock = Lock()
         self._trained = Moments()
         self._gradients: dict[int, dict[int, Vector]] = {}  # by relay and leaf, until `descend`
@@ -59,7 +62,7 @@ class RelayHost:
 
     def store(self, key: Key, model: Vector) -> str:
         """Keep a model that was made elsewhere. Return a name that a restart changes."""
-        self._stored[key] = self._memory.load(model)
+        self._made(key, self._memory.load(model))
         return self._birth
 
     def fetch(self, keys: Iterable[Key]) -> dict[Key, Vector]:
@@ -71,13 +74,11 @@ class RelayHost:
         """A stored model, where it lies."""
         return self._memory.load(self._stored[key])
 
-    def newest(self, or_start: bool) -> Vector:
-        """The mean of this host's latest models, for those who have lost theirs."""
-        stored = dict(self._stored)
-        version = max((key.version for key in stored), default=None)
-        if version is None or (version == START.version and not or_start):
-            return None
-        return mean_of(to_numpy(stored[key]) for key in sorted(stored) if key.version == version)
+    def newest(self) -> tuple[int, Vector]:
+        """This host's latest relay models as one, and the version of their round."""
+        stored, (key, spare, opened) = dict(self._stored), self._spare
+        latest = [stored[each] for each in sorted(stored) if each.version == key.version]
+        return opened, None if spare is None else mean_of(map(to_numpy, latest or [spare]))
 
     def open(self, version: int, senders: Iterable[int]) -> None:
         """Start taking one round's pushes."""
@@ -98,8 +99,7 @@ class RelayHost:
         """
         with self._inbox_lock:
             inbox, self._inbox, kept, self._kept = self._inbox, None, self._kept, {}
-        for key, (model, _) in kept.items():
-            self.store(key, model)
+        self._stored.update({key: self._memory.load(model) for key, (model, _) in kept.items()})
         own = {key: weight for key, (_, weight) in kept.items()}
         if inbox is None:
             return None, set(), own
@@ -107,7 +107,7 @@ class RelayHost:
         for relay, (model, _) in heard.items():
             # A rule works in NumPy, wherever the host keeps its models.
             here = model if self._rule is None else self._memory.load(model)
-            self._stored[Key(inbox.version, relay)] = here
+            self._made(Key(inbox.version, relay), here)
         self._trained, self._gradients = inbox.moments, inbox.gradients
         return {relay: weight for relay, (_, weight) in heard.items()}, inbox.leaves, own
 
@@ -128,7 +128,9 @@ class RelayHost:
         for source, model in self._gather(keys_of(recipes.values())):
             for total, weight in receivers[source]:
                 total.add(model, weight)
-        self._stored.update({key: total.mean() for key, total in sums.items() if total.weight})
+        for key, total in sums.items():
+            if total.weight:
+                self._made(key, total.mean())
 
     def extrapolate(
         self, steps: Mapping[Key, tuple[Momentum, Key, Key, int]], needed: set[Key]
@@ -137,9 +139,8 @@ class RelayHost:
         self.retain(needed)
         for key, (momentum, now, before, rounds) in steps.items():
             if now in (models := dict(self._gather({now, before}))):
-                self._stored[key] = momentum.served(
-                    models[now], models.get(before, models[now]), rounds
-                )
+                earlier = models.get(before, models[now])
+                self._made(key, momentum.served(models[now], earlier, rounds))
 
     def compress(self, wires: Mapping[Key, Wire], needed: set[Key]) -> None:
         """Put models into the form in which they are about to travel."""
@@ -170,7 +171,7 @@ class RelayHost:
                 change = velocity if move.weight == 1 else velocity / move.weight
                 if algorithm.momentum:
                     self._velocities[agent] = velocity
-            self._stored[move.key] = models[move.start] + change
+            self._made(move.key, models[move.start] + change)
             if measured:
                 self._trained.merge(Moments(1, models[move.own] + change, measured=measured))
         return usable
@@ -181,15 +182,8 @@ class RelayHost:
         return {} if given else self._velocities
 
     def retain(self, keys: set[Key]) -> str:
-        """Drop the models that nothing refers to any more. Return the name that `store` does.
-
-        If that is all of them, one of this round stays: its peers may have to recover from it.
-        """
-        stored = self._stored
-        lasting = [key for key in stored if key in keys and key != START]
-        lasting = lasting or sorted(key for key in stored if key.version >= self._opened)[-1:]
-        lasting += stored.keys() & keys & {START}
-        self._stored = {key: stored[key] for key in lasting}
+        """Drop the models that nothing refers to any more. Return the name that `store` does."""
+        self._stored = {key: model for key, model in self._stored.items() if key in keys}
         return self._birth
 
     def recover(self, keys: set[Key]) -> None:
@@ -223,6 +217,11 @@ class RelayHost:
             moments.merge(part)
         distance = moments.consensus_distance if moments.count else 0.0
         return moments.count, distance, None if with_trained else moments.mean
+
+    def _made(self, key: Key, model: Vector) -> None:
+        self._stored[key] = model
+        if key.version >= self._spare[0].version:
+            self._spare = key, model, self._opened or key.version
 
     def _gather(self, wanted: set[Key]) -> Iterator[tuple[Key, Vector]]:
         """Those of the models that exist, in order. Peers' large ones come a few at a time."""

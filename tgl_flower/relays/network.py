@@ -52,16 +52,19 @@ class Network(ABC):
         return self.completed(self.fetch(keys), keys)
 
     def completed(self, found: dict[Key, Vector], keys: set[Key]) -> dict[Key, Vector]:
-        """`found`, and for any other of `keys` the mean of each host's newest models."""
+        """`found`, and for any other of `keys` the mean of the hosts' newest models."""
         if not (lost := keys - found.keys()):
             return found
-        offers = self.call_all("newest", lost == {START})
-        if not (newest := [model for model in offers if model is not None]):
+        offers = [offer for offer in self.call_all("newest") if offer[1] is not None]
+        latest = max((version for version, _ in offers), default=None)
+        # A host without relays has only the start model, which would undo the whole run.
+        if latest is None or (latest == START.version and lost != {START}):
             raise RunError(
                 "Every relay actor was lost at once, and the models with them. Resume the run "
                 "from its checkpoint."
             )
-        return found | dict.fromkeys(lost, mean_of(newest))
+        spare = mean_of(model for version, model in offers if version == latest)
+        return found | dict.fromkeys(lost, spare)
 
     def borrow(self, keys: set[Key]) -> dict[Key, Vector]:
         """`pull`, for leaves that also take tensors: from this process's GPU, they stay on it."""

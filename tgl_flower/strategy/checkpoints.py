@@ -19,7 +19,7 @@ import safetensors.numpy
 from filelock import BaseFileLock, FileLock, Timeout
 from numpy.typing import NDArray
 
-from tgl_flower.errors import RunError, SettingError
+from tgl_flower.errors import RunError, SettingError, require_known_format
 
 log = getLogger("flwr")
 
@@ -51,7 +51,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
         self._folder = folder
-        self._identity = json.loads(json.dumps(identity))
+        self._identity = json.loads(json.dumps(identity, default=_plain))
         self._since = time.monotonic()
         self._seconds: float | None = None
 
@@ -150,7 +150,7 @@ class Checkpoints:
 
     def _require_same(self, identity: dict[str, Any]) -> None:
         for name, then in identity.items():
-            if (now := self._identity.get(name)) != then:
+            if (now := self._identity.get(name, then)) != then:
                 raise SettingError(
                     f"The run in {self._folder} was started with {name}={then}, and now has "
                     f"{name}={now}. Put it back, or start a new run in another folder."
@@ -168,19 +168,13 @@ def claim(folder: Path) -> BaseFileLock:
             f"Another run is using {folder}. Wait for it to end, stop it, or use another folder."
         ) from None
     except OSError as error:
-        raise SettingError(
-            f"Cannot write a run to {folder}: {error.strerror}. Choose another folder."
-        ) from error
+        raise unwritable(folder, error) from error
     return lock
 
 
-def require_known_format(path: Path, version: int, newest: int) -> None:
-    """Refuse what a later release wrote."""
-    if version > newest:
-        raise SettingError(
-            f"{path} has format version {version}, and this tgl-flower reads up to {newest}. "
-            "Upgrade tgl-flower."
-        )
+def unwritable(folder: Path, error: OSError) -> SettingError:
+    """The refusal of a folder that cannot be made."""
+    return SettingError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.")
 
 
 def write_durably(path: Path, data: bytes) -> None:
@@ -196,6 +190,10 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _in_files(vectors: Vectors) -> Iterator[dict[str, NDArray[Any]]]:

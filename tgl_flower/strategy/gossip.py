@@ -6,7 +6,9 @@ from logging import getLogger
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
+from zlib import crc32
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result, Strategy
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     import networkx as nx
 
 log = getLogger("flwr")
+
+_FOLDER = "tgl-checkpoints"
 
 
 class Gossip(FedAvg):
@@ -119,6 +123,9 @@ class Gossip(FedAvg):
         self._weight_key = weighted_by_key
         self._relay_strategy = require_relay_strategy(relay_strategy) if relay_strategy else None
         self._savings = Savings(relay_momentum, pull_on_demand, wire, buffers)
+        for name, value, kind in (("network", network, Links), ("faults", faults, Faults)):
+            if not isinstance(value, kind | None):
+                raise SettingError(f"{name} must be a tgl_flower.strategy.{kind.__name__}(...).")
         self._links, self._faults = network or Links(), faults or Faults()
         self._speeds = LeafSpeeds(leaf_seconds, self._links, self._faults, seed)
         self._patience: Patience | None = Patience(quorum, deadline)
@@ -131,7 +138,10 @@ class Gossip(FedAvg):
             self._patience = None
         self._goal, self._accuracy_key = Goal(target_accuracy, max_bytes), accuracy_key
         self.reached: Reached | None = None
-        self._checkpoint_dir = Path(checkpoint_dir).expanduser() if checkpoint_dir else None
+        # A folder of its own, in which old checkpoints can be deleted without harm.
+        self._checkpoint_dir = (
+            Path(checkpoint_dir, _FOLDER).expanduser() if checkpoint_dir else None
+        )
         self._given_protocol = self.protocol
         self._hosting = Hosting(relay_actors, relay_num_gpus, relay_timeout)
         self._numpy_client = numpy_client
@@ -155,7 +165,7 @@ class Gossip(FedAvg):
         """The most bytes that the open run will have sent, if it ends with this, its next round."""
         session = cast(Session, self._session)
         outcome = self._outcome(len(session.exchange.leaves), server_round)
-        return session.ledger.total_after(self._flows(outcome, server_round))
+        return session.ledger.total_after(self._flows(outcome, server_round), outcome.stranded)
 
     def start(
         self,
@@ -178,8 +188,7 @@ class Gossip(FedAvg):
             stock &= self.train_metrics_aggr_fn is weighted_means
             grid = cast(Grid, PromptGrid(grid, session, take_early=stock))
             configs = (ConfigRecord() if c is None else c for c in (train_config, evaluate_config))
-            folder = self._checkpoint_dir
-            checkpoints = Checkpoints(folder, self._identity(session)) if folder else None
+            checkpoints = self._checkpoints(session, train_config or {})
             ends = session.progress, self._goal, self._accuracy_key, self.total_after, checkpoints
             loop = Loop(self, grid, timeout, next(configs), next(configs), evaluate_fn, *ends)
             log.info("Starting %s for %d rounds:", type(self).__name__, num_rounds)
@@ -360,6 +369,13 @@ class Gossip(FedAvg):
     def _flows(self, outcome: Outcome, server_round: int) -> list[Flow]:
         return outcome.flows
 
+    def _checkpoints(self, session: Session, config: Mapping[str, Any]) -> Checkpoints | None:
+        if self._checkpoint_dir is None:
+            return None
+        trains_with = {f"train_config[{key!r}]": value for key, value in config.items()}
+        trains_with.pop("train_config['server-round']", None)
+        return Checkpoints(self._checkpoint_dir, self._identity(session) | trains_with)
+
     def _identity(self, session: Session) -> dict[str, Any]:
         """What a checkpoint must agree with."""
         protocol = self._given_protocol
@@ -367,16 +383,25 @@ class Gossip(FedAvg):
         described = repr(protocol) if " at 0x" not in repr(protocol) else type(protocol).__name__
         savings = vars(self._savings) | {"buffers": sorted(self._savings.buffers or ())}
         arrays = {f"array {place}": each for place, each in enumerate(session.layout.arrays)}
+        rule = vars(self._relay_strategy) if self._relay_strategy else {}
+        leaves = len(session.exchange.leaves)
+        plan = self._outcome(leaves, 1).plan
+        weights = [s.tocoo() for s in (plan.push, *plan.gossip, plan.pull)]
+        entries = np.concatenate([(w.row, w.col, w.data.round(9)) for w in weights], axis=1)
         return {
             "protocol": described,
             "seed": self.seed,
+            "fraction_train": self.fraction_train,
             "weighted_by_key": self._weight_key,
             "relay_strategy": type(self._relay_strategy).__name__,
-            "asynchronous": self._patience is not None,
+            **{f"relay_strategy.{k}": v for k, v in rule.items() if isinstance(v, int | float)},
+            "asynchronous": self._patience,
+            "leaf_seconds": self._speeds.listed,
             "faults": vars(self._faults),
             "arrays": len(arrays),
             **savings,
             **arrays,
+            f"plan_checksum_for_{leaves}_leaves": crc32(entries.tobytes()),
         }
 
     def _aggregate(

@@ -137,8 +137,12 @@ class GradientGossip(Gossip):
         return [flow for step in self.steps_in(outcome.plan, server_round) for flow in step.flows]
 
     def _identity(self, session: Session) -> dict[str, Any]:
-        own = {"algorithm": repr(self.algorithm), "agents": len(session.exchange.leaves)}
-        return own | super()._identity(session)
+        own: dict[str, Any] = {
+            "algorithm": repr(self.algorithm),
+            "agents": len(session.exchange.leaves),
+        }
+        rates = {"lr": self.lr_in(1), "lr_decay": self._lr_decay, "client_lr": self._client_lr}
+        return own | rates | super()._identity(session)
 
     def _begin_round(self, outcome: Outcome, config: ConfigRecord, grid: Grid) -> list[Message]:
         self._steps, self._config = self.steps_in(outcome.plan, self._last_round), config
@@ -159,8 +163,8 @@ class GradientGossip(Gossip):
                 replies = ask(messages)
         metrics = self._train_metrics(heard.contents, heard.leaves, heard.problems)
         flows = [flow for step in self._steps for flow in step.flows]
-        slowest = float(self._speeds(len(session.exchange.leaves)).max())
-        arrays, measures = session.measured(session.exchange.observed(), flows, slowest)
+        cost = session.ledger.enter(flows, float(self._speeds(len(session.exchange.leaves)).max()))
+        arrays, measures = session.measured(session.exchange.observed(), cost)
         metrics.update({**measures, "tgl-dropped-gradients": dropped})
         return arrays, metrics
 

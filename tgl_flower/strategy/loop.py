@@ -53,11 +53,15 @@ class Loop:
 
     def run(self, arrays: ArrayRecord, num_rounds: int) -> Result:
         """Run the rounds that are left, from this mean model."""
+        if self._done > num_rounds:
+            raise SettingError(
+                f"The checkpoint has done {self._done} rounds, and num_rounds={num_rounds} is "
+                "fewer. Raise it, or give another checkpoint_dir for a new run."
+            )
         if self._done:
             self.result.arrays = arrays
-        elif num_rounds:
+        else:
             self.goal.require_affordable(self.total_after, 1)
-        if not self._done:
             self._evaluate_here(0, arrays)
         going_on = not self._has_ended(num_rounds)
         while going_on:
@@ -109,7 +113,7 @@ class Loop:
 
     def _settle(self) -> None:
         """The leaves' last pull belongs to the last round."""
-        if self.progress.ledger.owed:
+        if len(self.progress.ledger.owed.senders):
             cost = self.progress.ledger.settle()
             if metrics := self.result.train_metrics_clientapp.get(self._done):
                 metrics.update(cost_metrics(cost))

@@ -140,7 +140,8 @@ class PromptGrid:
             if now >= min(wait.end, seconds) or not self._dispatch.nodes:
                 break
             new = self._dispatch.step()
-        self._session.busy = self._dispatch.nodes
+        # After a whole timeout without one reply, they count as failed, and the run stops.
+        self._session.busy = self._dispatch.nodes if replies or not training else ()
         return replies
 
     def _answers(self, reply: Message, messages: list[Message], training: bool) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from logging import getLogger
 from typing import Any
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
@@ -14,7 +15,6 @@ from tgl_flower.protocols.asynchrony import Patience, Wait
 from tgl_flower.protocols.faults import Outcome
 from tgl_flower.protocols.ledger import Cost
 from tgl_flower.protocols.timing import Links
-from tgl_flower.protocols.traffic import Flow
 from tgl_flower.relays.exchange import Exchange, Mixed
 from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
@@ -114,16 +114,18 @@ class Session:
 
     def seat(self, nodes: Sequence[int], rng: Generator) -> None:
         """Go on with these nodes, one leaf each. A newcomer pulls as some present leaf did."""
-        recipes, trips = self.exchange.leaves, self.exchange.trips
-        was = {node: leaf for node, [leaf] in self.cohorts.items() if leaf < len(recipes)}
-        self.exchange.leaves = [recipes[was.get(n, rng.integers(len(recipes)))] for n in nodes]
-        self.exchange.trips = {i: trips[was[n]] for i, n in enumerate(nodes) if was.get(n) in trips}
+        count = len(self.exchange.leaves)
+        was = {node: leaf for node, [leaf] in self.cohorts.items() if leaf < count}
+        guides = rng.integers(count, size=len(nodes)).tolist()
+        self.exchange.renumber([was.get(node) for node in nodes], guides)
         self.cohorts = {node: [leaf] for leaf, node in enumerate(nodes)}
         self._away = {node: sent for node, sent in self._away.items() if node in self.cohorts}
 
     def begin_round(self, outcome: Outcome, config: ConfigRecord) -> list[Message]:
         """Open the relays. Return a message for each node that has a leaf to train."""
         exchange = self.exchange
+        for leaf in outcome.absent & exchange.trips.keys():
+            del exchange.trips[leaf]
         exchange.absent, self._occupied = outcome.absent, set(exchange.trips)
         roles = self.pace.begin(outcome, exchange.trips)
         errands = exchange.open(outcome.plan, self.cohorts.values(), roles)
@@ -209,13 +211,16 @@ class Session:
         silent, flows = self._failed | self._occupied | outcome.resting, outcome.flows
         if silent:
             flows = [flow.without(silent, away=self.exchange.trips) for flow in flows]
-        return self.measured(self.exchange.mix(outcome.plan), flows, self.pace.waited)
+        if emptied := list(self.exchange.emptied):
+            push, *others = flows
+            hosts = [self._network.host_of(~node) for node in push.receivers.tolist()]
+            flows = [push.losing(np.isin(hosts, emptied)), *others]
+        mixed = self.exchange.mix(outcome.plan)
+        return self.measured(mixed, self.ledger.enter(flows, self.pace.waited, outcome.stranded))
 
-    def measured(
-        self, mixed: Mixed, flows: Sequence[Flow], train_seconds: float
-    ) -> tuple[ArrayRecord, MetricRecord]:
+    def measured(self, mixed: Mixed, cost: Cost) -> tuple[ArrayRecord, MetricRecord]:
         """End a round. Return the mean model, and the round's measures."""
-        measures = MetricRecord(cost_metrics(self.ledger.enter(flows, train_seconds)))
+        measures = MetricRecord(cost_metrics(cost))
         measures["tgl-relay-restarts"], self.exchange.restarts = self.exchange.restarts, 0
         if measures["tgl-relay-restarts"]:
             log.warning("A relay actor died and was restarted. Its peers have made up for it.")

@@ -36,7 +36,7 @@ class Progress:
 
     def snapshot(self, round_number: int, mean: ArrayRecord, **more: Any) -> Snapshot:
         """The run as it stands. Its vectors must be read before the next round."""
-        owed = [[flow.senders.tolist(), flow.receivers.tolist()] for flow in self.ledger.owed]
+        owed = self.ledger.owed.senders.tolist(), self.ledger.owed.receivers.tolist()
         state = {"bytes_sent": self.ledger.bytes_sent, "estimated_seconds": self.ledger.seconds}
         relays = {} if self.exchange is None else _state_of(self.exchange)
         return Snapshot(
@@ -50,7 +50,7 @@ class Progress:
             state["bytes_sent"],
             state["estimated_seconds"],
         )
-        self.ledger.owed = [Flow.of("pull", *ends) for ends in state["owed"]]
+        self.ledger.owed = Flow.of("pull", *state["owed"])
         for name, vector in snapshot.vectors():
             kind, *numbers = name.split("-")
             if exchange is None or kind == "mean":
@@ -82,6 +82,7 @@ def _state_of(exchange: Exchange) -> dict[str, Any]:
     state = {
         "version": exchange.version,
         "rounds": exchange.rounds,
+        "tiered": exchange.tiered,
         "recipes": list(recipes),
         "leaves": [recipes[recipe] for recipe in exchange.leaves],
         "holdings": list(exchange.holdings.items()),
@@ -97,6 +98,7 @@ def _state_of(exchange: Exchange) -> dict[str, Any]:
 def _restore(exchange: Exchange, state: dict[str, Any]) -> None:
     recipes = [recipe_from(terms) for terms in state["recipes"]]
     exchange.version, exchange.rounds = state["version"], state["rounds"]
+    exchange.tiered = state["tiered"]
     exchange.leaves = [recipes[place] for place in state["leaves"]]
     exchange.holdings = {relay: (Key(*key), weight) for relay, (key, weight) in state["holdings"]}
     exchange.earlier = {relay: (Key(*key), when) for relay, (key, when) in state["earlier"]}

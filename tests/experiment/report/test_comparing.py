@@ -20,8 +20,7 @@ from tgl_flower.experiment.report.chart import Areas, Scale
 from tgl_flower.experiment.report.figures import figure_of, images
 from tgl_flower.experiment.report.groups import grouped
 from tgl_flower.experiment.report.plots import charts_of
-from tgl_flower.experiment.report.runs import NEWEST_FORMAT, read_runs
-from tgl_flower.experiment.summary import FORMAT_VERSION
+from tgl_flower.experiment.report.runs import read_runs
 
 HOSTILE = '=cmd|"<script>alert(1)<x>" $\\frac{ $ & ;=2'
 
@@ -241,10 +240,6 @@ def test_bad_input_gets_one_message_and_no_report(file, text, arguments, words, 
     [message] = capsys.readouterr().err.splitlines()
     assert words in message
     assert not Path("report").exists()
-
-
-def test_reports_read_the_format_that_runs_write():
-    assert NEWEST_FORMAT == FORMAT_VERSION
 
 
 def test_the_command_draws_every_figure_without_pytorch_ray_or_flower():

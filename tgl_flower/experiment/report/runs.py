@@ -14,9 +14,9 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import SettingError, require_known_format
 
-NEWEST_FORMAT = 1  # of the run folders that this module understands
+FORMAT_VERSION = 1  # of the run folder
 SPREAD = "mean", "min", "q25", "median", "q75", "max"
 STRUCTURE = "structure.json"
 
@@ -74,11 +74,7 @@ def read_run(path: Path, name: str) -> Run:
     """The run in a folder, even one that was killed or is still going."""
     config, summary = _mapping(path / "config.yaml"), _mapping(path / "summary.json")
     for version in (config.pop("format_version", 1), summary.get("format_version", 1)):
-        if not isinstance(version, int) or version > NEWEST_FORMAT:
-            raise SettingError(
-                f"{path} has format version {version}, and this tgl-flower reads up to "
-                f"{NEWEST_FORMAT}. Upgrade tgl-flower."
-            )
+        require_known_format(path, version, FORMAT_VERSION)
     with _reading(path / "metrics.jsonl"):
         measure, rounds, scores = _tables(list(lines_of(path)))
     status, error = printable(summary.get("status", "interrupted")), summary.get("error")
