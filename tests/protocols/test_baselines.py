@@ -3,6 +3,7 @@ import sys
 import tracemalloc
 from collections import Counter
 from statistics import fmean
+from unittest.mock import patch
 
 import networkx as nx
 import numpy as np
@@ -34,6 +35,7 @@ from tgl_flower.protocols import (
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
 from tgl_flower.relays.exchange import Exchange
 from tgl_flower.relays.host import LocalNetwork
+from tgl_flower.relays.stages import Stages
 
 
 def cycle_of(protocol, leaves):
@@ -154,7 +156,7 @@ def messages_read(plan, mixing):
     """Each (sender, receiver) whose model a real exchange reads, once it has mixed as planned."""
     leaves = plan.push.shape[1]
     exchange = Exchange(LocalNetwork(2, None), np.zeros(leaves), leaves)
-    stages, receivers_of, open_round = [], exchange._receivers, exchange.open
+    stages, receivers_of, open_round = [], Stages._receivers, exchange.open
 
     def opening(*arguments):
         errands = open_round(*arguments)
@@ -162,20 +164,16 @@ def messages_read(plan, mixing):
         stages.append([(("leaf", e.leaf), relay) for e in sent for relay, _ in e.targets])
         return errands
 
-    def note(stage, pulling):
-        held = dict(exchange.holdings)
-        exchange.holdings = {r: (r, weight) for r, (_, weight) in held.items()}
-        read = [(relay, to) for to, terms in receivers_of(stage) for relay, _ in terms]
-        stages.append([(r, ("leaf", to) if pulling else to) for r, to in read])
-        exchange.holdings = held
+    def reading(planner, stage):
+        pulling = not any(stage is hop for hop in plan.gossip)
+        named = Stages({r: (r, weight) for r, (_, weight) in planner.holdings.items()}, 0, None)
+        heard = receivers_of(named, plan.pull if pulling else stage)
+        stages.append([(r, ("leaf", to) if pulling else to) for to, its in heard for r, _ in its])
+        return receivers_of(planner, stage)
 
-    def reading(stage):
-        is_hop = any(stage is hop for hop in plan.gossip)
-        note(stage if is_hop else plan.pull, pulling=not is_hop)
-        return receivers_of(stage)
-
-    exchange.open, exchange._receivers = opening, reading
-    run_round(exchange, plan, np.eye(leaves))
+    exchange.open = opening
+    with patch.object(Stages, "_receivers", reading):
+        run_round(exchange, plan, np.eye(leaves))
     assert np.allclose(models_of(exchange), mixing)
     push, *hops, pull = stages
     gossip = [(sender, to) for hop in hops for sender, to in hop if sender != to]

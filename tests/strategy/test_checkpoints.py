@@ -68,7 +68,7 @@ def test_a_run_resumes_with_the_nodes_that_are_there(nodes, tmp_path):
         ({"num_relays": 3}, 6, "num_relays=3"),
         ({"wire": "int8"}, 6, "wire=fp32, and now"),
         ({"fraction_train": 0.5}, 6, "fraction_train=1.0, and now"),
-        ({"asynchronous": True}, 6, "asynchronous=None, and now"),
+        ({"asynchronous": True}, 6, "asynchronous=False, and now"),
         ({}, 7, r"array 0=\['w', \[6\]"),
     ],
 )

@@ -1,28 +1,25 @@
 """Carries out round plans on a network of relay hosts, without handling their models."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from tgl_flower.errors import RunError
 from tgl_flower.protocols.asynchrony import staleness_weight
-from tgl_flower.protocols.plan import RoundPlan, columns, distinct_rows, rows
+from tgl_flower.protocols.plan import RoundPlan, columns
 from tgl_flower.relays.momentum import Momentum
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Errand
 from tgl_flower.relays.recipes import START, Key, Recipe, keys_of, recipe_of
+from tgl_flower.relays.stages import Holdings, Stages, Terms
 from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Wire
 
 _RECOVERIES = 5  # in one round
-
-# Stored models that a receiver hears, each with the weight that it gives it.
-_Terms = list[tuple[Key, float]]
 
 
 @dataclass(frozen=True)
@@ -83,16 +80,16 @@ class Exchange:
         self.observation = Observation()
         self.leaves: list[Recipe] = [recipe_of([(START, 1.0)])] * num_leaves
         self.absent: Collection[int] = ()  # leaves that count in no mean and no distance
-        self.holdings: dict[int, tuple[Key, float]] = {}  # each relay's model, and its weight
+        self.holdings: Holdings = {}
         self.earlier: dict[int, tuple[Key, int]] = {}  # for momentum: each relay's last z, and when
         self.trips: dict[int, Trip] = {}  # by leaf
         self.version, self.rounds, self.restarts = START.version, 0, 0
         self.emptied: set[int] = set()  # the hosts that lost this round's pushes
         self.tiered = True  # as the last plan was
         self._wire, self._momentum = wire, momentum
-        self._opened, self._heard = self.version, set[int]()
-        self._stranded: Collection[int] = ()
-        self._late: dict[int, _Terms] = {}
+        self._heard: set[int] = set()
+        self._stranded: set[Key] = set()  # the models that leaves will keep in this round
+        self._late: dict[int, Terms] = {}
         self._births = network.call_all("store", START, start)
 
     @property
@@ -127,7 +124,8 @@ class Exchange:
         """
         roles, drawn = roles or Roles(), columns(plan.push)
         own_version, self.version = self.version + 1, self.version + 2
-        self.rounds, self._opened, self._stranded = self.rounds + 1, self.version, roles.stranded
+        self.rounds += 1
+        self._stranded = {Key(own_version, leaf) for leaf in roles.stranded}
         self._seat_relays(plan)
         wanted = range(len(self.leaves)) if self.observation.train_all else drawn
         leaves = sorted({*wanted, *roles.stranded}.difference(roles.resting, self.trips))
@@ -160,9 +158,8 @@ class Exchange:
             self.holdings |= {r: (Key(self.version, r), w) for r, w in (weights or {}).items()}
             self._heard |= leaves
             kept |= its_kept
-        for key in kept:
-            if key.version == self._opened - 1 and key.relay in self._stranded:
-                self.leaves[key.relay] = recipe_of([(key, 1.0)])
+        for key in self._stranded & kept.keys():
+            self.leaves[key.relay] = recipe_of([(key, 1.0)])
         for trip in self.trips.values():
             trip.weight = kept.get(trip.key, trip.weight)
         for leaf in sorted(arrived):
@@ -170,30 +167,29 @@ class Exchange:
                 self._heard.add(leaf)
                 weight = trip.weight * staleness_weight(self.rounds - trip.round_number)
                 for relay, share in trip.targets:
-                    self._late[relay] += [] if relay in down else [(trip.key, share * weight)]
+                    if relay not in down:
+                        self._late[relay].append((trip.key, share * weight))
         return self._heard
 
     def mix(self, plan: RoundPlan) -> Mixed:
         """Gossip and pull."""
         cd_before = self._distance_before(self._heard) if self.observation.measured else 0.0
-        # All is planned first, so that each stage can reuse the room of what no later one needs.
-        calls: list[tuple[str, Mapping[Key, Any], set[Key]]] = []
-        self._plan_sums(calls, self._buffers(plan))
+        stages = Stages(self.holdings, self.version, self._wire)
+        stages.take_in({r: terms for r, terms in self._late.items() if r < plan.push.shape[0]})
         for hop in plan.gossip:
-            if hop.nnz > np.count_nonzero(hop.diagonal()):
-                self._plan_rounding(calls)
-                self._plan_sums(calls, self._receivers(hop))
-        self._plan_momentum(calls)
+            stages.gossip(hop)
+        if self._momentum:
+            stages.extrapolate(self._momentum, self.earlier, self.rounds)
         if plan.tiered:
-            self._plan_rounding(calls)
-        self._plan_pull(plan.pull)
+            stages.compress()
+        self.version, self.leaves = stages.version, stages.pulled(plan.pull, self.leaves)
         if not plan.tiered:
             self.holdings = {}  # they are the leaves' own models
         needed = [self.needed]
-        for _, _, sources in reversed(calls):
-            needed.append(needed[-1] | sources)
-        for method, work, _ in calls:
-            self._share_out(method, work, needed.pop())
+        for stage in reversed(stages.planned):
+            needed.append(needed[-1] | stage.sources)
+        for stage in stages.planned:
+            self._share_out(stage.method, stage.work, needed.pop())
         return self._observed(cd_before)
 
     def _seat_relays(self, plan: RoundPlan) -> None:
@@ -204,60 +200,6 @@ class Exchange:
             self.earlier = dict.fromkeys(range(relays if self._momentum else 0), (START, 0))
         self.holdings = {r: held for r, held in self.holdings.items() if r < relays and plan.tiered}
         self.earlier = {r: held for r, held in self.earlier.items() if r < relays}
-
-    def _fresh(self) -> dict[int, tuple[Key, float]]:
-        """The holdings of the relays that have heard anything in this round."""
-        return {r: held for r, held in self.holdings.items() if held[0].version >= self._opened}
-
-    def _buffers(self, plan: RoundPlan) -> Iterator[tuple[int, _Terms]]:
-        """The relays that trips have reached, with those models and the ones pushed straight in."""
-        fresh = self._fresh()
-        for relay, terms in sorted(self._late.items()):
-            if terms and relay < plan.push.shape[0]:
-                yield relay, [*terms, fresh[relay]] if relay in fresh else terms
-
-    def _receivers(self, stage: csr_array) -> Iterator[tuple[int, _Terms]]:
-        """Each receiver that hears anything, and what it hears."""
-        held = dict(self.holdings)
-        for receiver, row in enumerate(rows(stage)):
-            if terms := [(held[r][0], share * held[r][1]) for r, share in row if r in held]:
-                yield receiver, terms
-
-    def _plan_sums(self, calls: list[Any], heard: Iterable[tuple[int, _Terms]]) -> None:
-        self.version += 1
-        made: dict[tuple[Recipe, int | None], Key] = {}
-        for relay, terms in heard:
-            key = made.setdefault(self._once(recipe_of(terms), relay), Key(self.version, relay))
-            self.holdings[relay] = key, sum(weight for _, weight in terms)
-        if work := {key: recipe for (recipe, _), key in made.items()}:
-            calls.append(("gossip", work, keys_of(work.values())))
-
-    def _plan_momentum(self, calls: list[Any]) -> None:
-        if self._momentum is None:
-            return
-        self.version += 1
-        made: dict[Any, Key] = {}
-        for relay, (now, weight) in self._fresh().items():
-            before, then = self.earlier.get(relay, (now, 0))
-            step = self._once((now, before, self.rounds - then), relay)
-            self.holdings[relay] = made.setdefault(step, Key(self.version, relay)), weight
-            self.earlier[relay] = now, self.rounds
-        work = {key: (self._momentum, *step) for (step, _), key in made.items()}
-        calls.append(("extrapolate", work, {key for step in work.values() for key in step[1:3]}))
-
-    def _plan_rounding(self, calls: list[Any]) -> None:
-        if self._wire is not None:
-            work = {key: self._wire for key, _ in self._fresh().values()}
-            calls.append(("compress", work, set(work)))
-
-    def _plan_pull(self, pull: csr_array) -> None:
-        distinct, places = distinct_rows(pull)
-        pulled = {place: recipe_of(terms) for place, terms in self._receivers(distinct)}
-        self.leaves = list(map(pulled.get, places, self.leaves))
-
-    def _once(self, work: Any, relay: int) -> tuple[Any, int | None]:
-        """Relays with the same work share its result, unless each must round it for itself."""
-        return work, relay if self._wire else None
 
     def _share_out(self, method: str, work: Mapping[Key, Any], needed: set[Key]) -> None:
         shares: dict[int, dict[Key, Any]] = {host: {} for host in range(self.network.num_hosts)}

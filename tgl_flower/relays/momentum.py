@@ -6,7 +6,7 @@ from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Spans
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Momentum:
     """It moves the parameters alone. Buffers, such as BatchNorm's statistics, are only averaged."""
 

@@ -6,14 +6,12 @@ from logging import getLogger
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
-from zlib import crc32
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result, Strategy
 
-from tgl_flower.errors import RunError, SettingError, require_count, require_fraction
+from tgl_flower.errors import RunError, require_count, require_fraction
 from tgl_flower.protocols.asynchrony import Patience
 from tgl_flower.protocols.faults import Faults, Outcome
 from tgl_flower.protocols.graph import as_protocol
@@ -29,7 +27,6 @@ from tgl_flower.strategy.hosting import Hosting, wait_for_engine
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.loop import EvaluateFn, Loop
 from tgl_flower.strategy.membership import settled_nodes
-from tgl_flower.strategy.pace import LeafSpeeds, Pace
 from tgl_flower.strategy.prompt_grid import PromptGrid
 from tgl_flower.strategy.replies import NUM_EXAMPLES, NUMPY_CLIENT_KEYS, content_of, in_node_order
 from tgl_flower.strategy.rule import require_relay_strategy
@@ -37,13 +34,14 @@ from tgl_flower.strategy.savings import Savings
 from tgl_flower.strategy.scores import spreads, weighed, weighted_means
 from tgl_flower.strategy.server_fn import refuse_old_keywords, refuse_server_fn
 from tgl_flower.strategy.session import Cohorts, Session
+from tgl_flower.strategy.terms import Terms
 
 if TYPE_CHECKING:
     import networkx as nx
 
 log = getLogger("flwr")
 
-_FOLDER = "tgl-checkpoints"
+_FOLDER = "tgl-checkpoints"  # inside the user's, so that old ones can be deleted without harm
 
 
 class Gossip(FedAvg):
@@ -116,34 +114,25 @@ class Gossip(FedAvg):
         # Metrics are weighted as under FedAvg, also when models are not.
         super().__init__(weighted_by_key=weighted_by_key or NUM_EXAMPLES, **fedavg_keywords)
         self.protocol = as_protocol(protocol)
-        require_count("seed", seed, least=0)
         require_fraction("fraction_train", self.fraction_train)
         require_fraction("fraction_evaluate", self.fraction_evaluate)
         self.seed = seed
-        self._weight_key = weighted_by_key
-        self._relay_strategy = require_relay_strategy(relay_strategy) if relay_strategy else None
-        self._savings = Savings(relay_momentum, pull_on_demand, wire, buffers)
-        for name, value, kind in (("network", network, Links), ("faults", faults, Faults)):
-            if not isinstance(value, kind | None):
-                raise SettingError(f"{name} must be a tgl_flower.strategy.{kind.__name__}(...).")
-        self._links, self._faults = network or Links(), faults or Faults()
-        self._speeds = LeafSpeeds(leaf_seconds, self._links, self._faults, seed)
-        self._patience: Patience | None = Patience(quorum, deadline)
-        if not asynchronous:
-            if self._patience != Patience():
-                raise SettingError(
-                    "quorum and deadline are for asynchronous rounds. Set asynchronous as well, "
-                    "or leave them out."
-                )
-            self._patience = None
+        self._terms = Terms(
+            seed,
+            weighted_by_key,
+            require_relay_strategy(relay_strategy) if relay_strategy else None,
+            Savings(relay_momentum, pull_on_demand, wire, buffers),
+            network or Links(),
+            faults or Faults(),
+            asynchronous,
+            Patience(quorum, deadline),
+            leaf_seconds,
+            Hosting(relay_actors, relay_num_gpus, relay_timeout),
+        )
         self._goal, self._accuracy_key = Goal(target_accuracy, max_bytes), accuracy_key
         self.reached: Reached | None = None
-        # A folder of its own, in which old checkpoints can be deleted without harm.
-        self._checkpoint_dir = (
-            Path(checkpoint_dir, _FOLDER).expanduser() if checkpoint_dir else None
-        )
+        self._checkpoint_dir = checkpoint_dir
         self._given_protocol = self.protocol
-        self._hosting = Hosting(relay_actors, relay_num_gpus, relay_timeout)
         self._numpy_client = numpy_client
         self._cohorts = cohorts
         self._session: Session | None = None
@@ -157,8 +146,8 @@ class Gossip(FedAvg):
 
     def require_fit(self, num_leaves: int) -> None:
         """Refuse, before any work, a protocol that cannot run with this many leaves."""
-        self._speeds(num_leaves)
-        for number in self._faults.telling_rounds():
+        self._terms.speeds(num_leaves)
+        for number in self._terms.faults.telling_rounds():
             self._outcome(num_leaves, number)
 
     def total_after(self, server_round: int) -> int:
@@ -178,19 +167,21 @@ class Gossip(FedAvg):
         evaluate_fn: EvaluateFn | None = None,
     ) -> Result:
         """Run the rounds, as `FedAvg.start` does, and end the relays."""
+        train_config = ConfigRecord() if train_config is None else train_config
+        evaluate_config = ConfigRecord() if evaluate_config is None else evaluate_config
+        folder = Path(self._checkpoint_dir, _FOLDER).expanduser() if self._checkpoint_dir else None
         with ExitStack() as ending:
-            if self._checkpoint_dir:
-                ending.callback(claim(self._checkpoint_dir).release)
+            if folder:
+                ending.callback(claim(folder).release)
             ending.push(lambda failure, *_: self.close(keep_models=failure is None))
             session, self._timeout = self.open(grid, initial_arrays), timeout
             # The user's own aggregation code may want to see the arrays in the replies.
             stock = getattr(self.aggregate_train, "__func__", None) is Gossip.aggregate_train
             stock &= self.train_metrics_aggr_fn is weighted_means
             grid = cast(Grid, PromptGrid(grid, session, take_early=stock))
-            configs = (ConfigRecord() if c is None else c for c in (train_config, evaluate_config))
-            checkpoints = self._checkpoints(session, train_config or {})
+            checkpoints = Checkpoints(folder, self._identity(train_config)) if folder else None
             ends = session.progress, self._goal, self._accuracy_key, self.total_after, checkpoints
-            loop = Loop(self, grid, timeout, next(configs), next(configs), evaluate_fn, *ends)
+            loop = Loop(self, grid, timeout, train_config, evaluate_config, evaluate_fn, *ends)
             log.info("Starting %s for %d rounds:", type(self).__name__, num_rounds)
             self.summary()
             if checkpoints and (snapshot := checkpoints.latest()):
@@ -212,11 +203,10 @@ class Gossip(FedAvg):
         keys = (
             NUMPY_CLIENT_KEYS if self._numpy_client else dict.fromkeys(NUMPY_CLIENT_KEYS, own_keys)
         )
-        conventions = Conventions(layout, keys, self._weight_key, self._cohorts is not None)
-        simulated = self._speeds.are_given or self._cohorts is not None
-        pace = Pace(self._patience, self._speeds, simulated, self._relay_strategy is not None)
-        relays = self._hosting, self._relay_strategy, self._savings, self._links
-        self._session = self.session_class(arrays, cohorts, conventions, *relays, pace, self.seed)
+        conventions = Conventions(
+            layout, keys, self._terms.weighted_by_key, self._cohorts is not None
+        )
+        self._session = self.session_class(arrays, cohorts, conventions, self._terms)
         self._open_round, self._last_round = None, 0
         return self._session
 
@@ -241,8 +231,9 @@ class Gossip(FedAvg):
 
     def summary(self) -> None:
         """Log the protocol, and then what FedAvg logs."""
-        weights = f"by '{self._weight_key}'" if self._weight_key else "equal (weighted_by_key=None)"
-        rule = type(self._relay_strategy).__name__ if self._relay_strategy else "the mean"
+        key, strategy = self._terms.weighted_by_key, self._terms.relay_strategy
+        weights = f"by '{key}'" if key else "equal (weighted_by_key=None)"
+        rule = type(strategy).__name__ if strategy else "the mean"
         log.info("\t├──> Protocol: %s, seed %d", self.protocol, self.seed)
         log.info("\t│\t├── Models' weights: %s", weights)
         log.info("\t│\t└── Relays' rule: %s", rule)
@@ -364,45 +355,16 @@ class Gossip(FedAvg):
         return settled_nodes(grid, minimum)
 
     def _outcome(self, num_leaves: int, server_round: int) -> Outcome:
-        return self._faults.outcome(self.protocol_for, num_leaves, server_round, self.seed)
+        return self._terms.faults.outcome(self.protocol_for, num_leaves, server_round, self.seed)
 
     def _flows(self, outcome: Outcome, server_round: int) -> list[Flow]:
         return outcome.flows
 
-    def _checkpoints(self, session: Session, config: Mapping[str, Any]) -> Checkpoints | None:
-        if self._checkpoint_dir is None:
-            return None
-        trains_with = {f"train_config[{key!r}]": value for key, value in config.items()}
-        trains_with.pop("train_config['server-round']", None)
-        return Checkpoints(self._checkpoint_dir, self._identity(session) | trains_with)
-
-    def _identity(self, session: Session) -> dict[str, Any]:
-        """What a checkpoint must agree with."""
-        protocol = self._given_protocol
-        # The default repr holds an address, which no two processes share.
-        described = repr(protocol) if " at 0x" not in repr(protocol) else type(protocol).__name__
-        savings = vars(self._savings) | {"buffers": sorted(self._savings.buffers or ())}
-        arrays = {f"array {place}": each for place, each in enumerate(session.layout.arrays)}
-        rule = vars(self._relay_strategy) if self._relay_strategy else {}
-        leaves = len(session.exchange.leaves)
-        plan = self._outcome(leaves, 1).plan
-        weights = [s.tocoo() for s in (plan.push, *plan.gossip, plan.pull)]
-        entries = np.concatenate([(w.row, w.col, w.data.round(9)) for w in weights], axis=1)
-        return {
-            "protocol": described,
-            "seed": self.seed,
-            "fraction_train": self.fraction_train,
-            "weighted_by_key": self._weight_key,
-            "relay_strategy": type(self._relay_strategy).__name__,
-            **{f"relay_strategy.{k}": v for k, v in rule.items() if isinstance(v, int | float)},
-            "asynchronous": self._patience,
-            "leaf_seconds": self._speeds.listed,
-            "faults": vars(self._faults),
-            "arrays": len(arrays),
-            **savings,
-            **arrays,
-            f"plan_checksum_for_{leaves}_leaves": crc32(entries.tobytes()),
-        }
+    def _identity(self, train_config: ConfigRecord) -> dict[str, Any]:
+        session = cast(Session, self._session)
+        first = self._outcome(len(session.exchange.leaves), 1).plan
+        facts = self._terms.identity(self._given_protocol, first, session.layout, train_config)
+        return {"fraction_train": self.fraction_train, **facts}
 
     def _aggregate(
         self,

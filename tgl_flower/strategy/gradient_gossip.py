@@ -77,7 +77,7 @@ class GradientGossip(Gossip):
                     f"{name}={keywords[name]} does not apply to LGA and its baselines: {reason}. "
                     "Leave it out."
                 )
-        if (faults := keywords.get("faults")) and faults.change_plans:
+        if getattr(keywords.get("faults"), "change_plans", False):
             raise SettingError(
                 "Simulated faults are for the averaging protocols, not for LGA and its baselines. "
                 "Leave them out."
@@ -118,7 +118,7 @@ class GradientGossip(Gossip):
         """Begin a run, as `Gossip` does."""
         session = super().open(grid, arrays)
         matching = None if callable(self._lr) else self._lr / (1 - self.algorithm.momentum)
-        buffers = session.layout.buffers(self._savings.buffers or ())
+        buffers = session.layout.buffers(self._terms.savings.buffers or ())
         self._reader = GradientReader(session.layout, buffers, self._client_lr or matching)
         return session
 
@@ -136,13 +136,13 @@ class GradientGossip(Gossip):
     def _flows(self, outcome: Outcome, server_round: int) -> list[Flow]:
         return [flow for step in self.steps_in(outcome.plan, server_round) for flow in step.flows]
 
-    def _identity(self, session: Session) -> dict[str, Any]:
+    def _identity(self, train_config: ConfigRecord) -> dict[str, Any]:
         own: dict[str, Any] = {
             "algorithm": repr(self.algorithm),
-            "agents": len(session.exchange.leaves),
+            "agents": len(self.node_ids),
         }
         rates = {"lr": self.lr_in(1), "lr_decay": self._lr_decay, "client_lr": self._client_lr}
-        return own | rates | super()._identity(session)
+        return own | rates | super()._identity(train_config)
 
     def _begin_round(self, outcome: Outcome, config: ConfigRecord, grid: Grid) -> list[Message]:
         self._steps, self._config = self.steps_in(outcome.plan, self._last_round), config
@@ -163,7 +163,9 @@ class GradientGossip(Gossip):
                 replies = ask(messages)
         metrics = self._train_metrics(heard.contents, heard.leaves, heard.problems)
         flows = [flow for step in self._steps for flow in step.flows]
-        cost = session.ledger.enter(flows, float(self._speeds(len(session.exchange.leaves)).max()))
+        cost = session.ledger.enter(
+            flows, float(self._terms.speeds(len(session.exchange.leaves)).max())
+        )
         arrays, measures = session.measured(session.exchange.observed(), cost)
         metrics.update({**measures, "tgl-dropped-gradients": dropped})
         return arrays, metrics

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
 from numpy.random import Generator
 
 from tgl_flower.errors import RunError
 from tgl_flower.protocols.asynchrony import Patience, Wait
 from tgl_flower.protocols.faults import Outcome
 from tgl_flower.protocols.ledger import Cost
-from tgl_flower.protocols.timing import Links
 from tgl_flower.relays.exchange import Exchange, Mixed
 from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
@@ -22,12 +20,10 @@ from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Wire
 from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.collector import Collector, Conventions
-from tgl_flower.strategy.hosting import Hosting
 from tgl_flower.strategy.mod import RECEIPT
-from tgl_flower.strategy.pace import Pace
 from tgl_flower.strategy.rule import StrategyRule
-from tgl_flower.strategy.savings import Savings
 from tgl_flower.strategy.snapshots import Progress
+from tgl_flower.strategy.terms import Terms
 from tgl_flower.strategy.ticket import Ticket
 
 log = getLogger("flwr")
@@ -52,25 +48,21 @@ class Session:
         arrays: ArrayRecord,
         cohorts: Cohorts,
         conventions: Conventions,
-        hosting: Hosting,
-        relay_strategy: FedAvg | None,
-        savings: Savings,
-        links: Links,
-        pace: Pace,
-        seed: int,
+        terms: Terms,
     ) -> None:
-        self.layout, self.cohorts, self.pace = conventions.layout, cohorts, pace
-        self.ledger = savings.ledger_for(self.layout, links)
+        self.layout, self.cohorts, savings = conventions.layout, cohorts, terms.savings
+        self.pace = terms.pace(conventions.built_in)
+        self.ledger = savings.ledger_for(self.layout, terms.network)
         self.busy: Collection[int] = ()  # nodes that a grid still awaits, in asynchronous rounds
         self._conventions = conventions
         self._wire, momentum = (
-            savings.wire_for(self.layout, seed),
+            savings.wire_for(self.layout, terms.seed),
             savings.momentum_for(self.layout),
         )
         self._leaves_wire: Wire | None = None  # in a flat graph, the push crosses no network
-        rule = None if relay_strategy is None else StrategyRule(relay_strategy, self.layout)
+        rule = StrategyRule(terms.relay_strategy, self.layout) if terms.relay_strategy else None
         self._alone = rule is not None
-        self._network, self._address = hosting.start(rule)
+        self._network, self._address = terms.hosting.start(rule)
         start, num_leaves = self.layout.pack(arrays), sum(map(len, cohorts.values()))
         self.exchange = self.exchange_class(self._network, start, num_leaves, self._wire, momentum)
         self.progress = Progress(self.layout, self.ledger, self.exchange)
