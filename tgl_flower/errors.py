@@ -28,7 +28,9 @@ def require_count(name: str, value: object, least: int = 1, most: int | None = N
 def require_fraction(name: str, value: object) -> None:
     """Refuse anything but a number from 0 to 1."""
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise SettingError(f"{name}={value!r} is out of range. Give a number from 0 to 1.")
+        raise SettingError(
+            f"{name}={value!r} is out of range. Give a number from 0 to 1, such as 0.5 for half."
+        )
 
 
 def require_number(name: str, value: object, zero: bool = False, below: float = inf) -> None:

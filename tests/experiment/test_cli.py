@@ -109,6 +109,13 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
         ("task.lr=nan", "lr=nan is out of range"),
         ("seed=-1", "seed=-1 is out of range"),
         ("seed=1,2", "Add -m"),
+        ("-m max_bytes=1,000,000", "without commas"),
+        ("max_bytes=100MB", "with no unit"),
+        ("--num-rounds 5", "such as num_rounds=5"),
+        ("protocol.wire=int8", "Did you mean wire?"),
+        ("resume=runs/first", "tgl resume DIR"),
+        ("protocol=fedavg protocol.relay_momentum=0.5", "not a setting of protocol=fedavg"),
+        ("faults.slowdown=5", "slowdown is for stragglers"),
         ("digits", "Write key=value"),
         ("task=mnist task.data=nowhere/at/all", "Cannot load the dataset nowhere/at/all"),
         ("task=mnist", "Cannot load the dataset ylecun/mnist"),  # the tests are offline
@@ -172,6 +179,8 @@ def test_out_is_taken_as_typed(out, tmp_path):
 
 def test_in_a_sweep_each_protocol_takes_the_settings_that_it_has():
     jobs = jobs_from_overrides(["protocol=ell,fedavg", "protocol.degree=2,3"], sweep=True)
+    both = jobs_from_overrides(["protocol=ell,fedavg", "protocol.relay_momentum=0.5"], sweep=True)
+    assert [job.settings().protocol.keywords().get("relay_momentum") for job in both] == [0.5, None]
     assert [job.name for job in jobs] == [
         "protocol=ell,protocol.degree=2",
         "protocol=ell,protocol.degree=3",

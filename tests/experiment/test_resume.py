@@ -244,8 +244,8 @@ def test_a_run_stops_at_its_target_or_its_bytes_and_can_be_given_more(capsys):
     assert spent == (len(lines), models * (4810 + 4 * 39), "target_accuracy")
     assert f"Reached 60.0% after {len(lines)} rounds" in capsys.readouterr().out
 
-    assert tgl("resume run num_rounds=60") == 0
-    assert "give a higher target_accuracy" in capsys.readouterr().out
+    assert tgl("resume run num_rounds=60") == 2
+    assert "meets target_accuracy=0.6" in capsys.readouterr().err
     assert outcome("run")[1] == summary
     assert tgl("resume run target_accuracy=0.999 max_bytes=8e6") == 0
     lines, summary, _ = outcome("run")

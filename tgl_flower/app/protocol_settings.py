@@ -46,7 +46,7 @@ class AveragingSettings(RelaySettings):
     asynchronous: bool = setting(False, "go on without slow leaves; their models count later")
     quorum: float = setting(1.0, "the share of its models with which a relay then has enough")
     deadline: float | None = setting(
-        None, "simulated seconds that it waits; null is twice the usual"
+        None, "simulated seconds that it waits; null adapts to the leaves"
     )
 
 

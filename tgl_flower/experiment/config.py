@@ -175,7 +175,11 @@ def _as_override(value: Any) -> str:
 def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for text in overrides:
-        key, _, value = text.partition("=")
+        key, equals, value = text.partition("=")
+        if not equals or text.startswith("--"):
+            raise SettingError(f"Cannot read {text!r}. Write key=value, such as num_rounds=5.")
+        if re.fullmatch(r"\d{1,3}(,000)+", value):
+            raise SettingError(f"{text} would be a list. Write the number without commas.")
         is_path = key == "out" or (key in _PATHS and not (sweep and "," in value))
         if is_path and value != "null" and not value.startswith(("'", '"')):
             text = f"{key}={_quoted(value)}"  # or 2027_01 would be read as the number 202701
@@ -209,7 +213,9 @@ def _naming_the_bad_value() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ or error
         key = str(getattr(cause, "full_key", None) or "A setting")
-        raise SettingError(f"{key} has a bad value: {str(cause).splitlines()[0]}.") from error
+        said = str(cause).splitlines()[0]
+        hint = " Give a plain number, with no unit." if re.search("to (Float|Int)", said) else ""
+        raise SettingError(f"{key} has a bad value: {said}.{hint}") from error
 
 
 def _quoted(text: str) -> str:
@@ -230,7 +236,9 @@ def _parse(text: str) -> Override:
 
 
 def _unknown(key: str) -> SettingError:
-    short = RUN_CONFIG_KEYS.get(key.lower().replace("_", "-"))
+    if key == "resume":
+        return SettingError("resume is not a setting of `tgl run`. Use `tgl resume DIR`.")
+    short = RUN_CONFIG_KEYS.get(key.lower().rpartition(".")[2].replace("_", "-"))
     known = [*_GROUPS, *FIELDS]
     close = [short] if short in known else get_close_matches(key.lower(), known, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
@@ -279,10 +287,12 @@ def _protocol(overrides: Mapping[str, str]) -> str:
 
 def _applies(key: str, overrides: Mapping[str, str]) -> bool:
     name = _protocol(overrides)
-    if not key.startswith("protocol.") or key in declared("protocol.", OwnSettings):
+    if not key.startswith("protocol."):
         return True
     if name in PROTOCOLS:
         return key in declared("protocol.", PROTOCOLS[name])
+    if key in declared("protocol.", OwnSettings):
+        return True
     arguments = _arguments_of(name) if is_import_path(name) else None
     return arguments is None or key.removeprefix("protocol.") in arguments
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from math import inf
+from math import inf, isnan
 
 from rich import box
 from rich.console import Console
@@ -44,7 +44,9 @@ class Display:
         task, protocol = settings.task, settings.protocol
         usual = [(name, getattr(AveragingSettings, name)) for name in ("relay_timeout", "quorum")]
         keywords = [pair for pair in protocol.keywords().items() if pair not in usual]
-        given = [f"{key}={value}" for key, value in keywords if value or "budget" in key]
+        given = [
+            f"{key}={value}" for key, value in keywords if value or (value == 0 and "budget" in key)
+        ]
         name = f"{protocol.name} ({', '.join(given)})" if given else protocol.name
         self.say(
             f"\n{name} on {task.name}: {settings.num_leaves} leaves, {task.model}, "
@@ -65,8 +67,11 @@ class Display:
                 spreads = done.evaluation.spreads() if done.evaluation else {}
                 shown_scores = (name for name in _FORMATS if name in spreads)
                 score = "".join(f"  {n} {spreads[n]['mean']:{_FORMATS[n]}}" for n in shown_scores)
+                loss = (
+                    "no leaf trained" if isnan(done.train_loss) else f"loss {done.train_loss:.3f}"
+                )
                 self.say(
-                    f"  round {done.number:>{len(str(total))}}/{total}  loss {done.train_loss:.3f}"
+                    f"  round {done.number:>{len(str(total))}}/{total}  {loss}"
                     f"  consensus distance {done.mixing.cd_before:.1e} -> "
                     f"{done.mixing.cd_after:.1e}{score}"
                 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from tgl_flower.app.engines import Engine
 from tgl_flower.app.server import absolute, prepare, training
-from tgl_flower.app.settings import RAY_ONLY
+from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.errors import RunError, SettingError, TGLError
 from tgl_flower.experiment.config import Job, jobs_from_overrides, recorded_settings
 from tgl_flower.experiment.console import Display
@@ -17,6 +17,7 @@ from tgl_flower.experiment.run_folder import RunFolder, job_folder, read_config
 from tgl_flower.experiment.runner import checkpoints_of, follow
 from tgl_flower.experiment.sweeps import listed_jobs, run_jobs, without_flowers_chatter
 from tgl_flower.strategy.checkpoints import claim
+from tgl_flower.strategy.goal import Goal
 
 
 def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
@@ -47,10 +48,10 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
     try:
         summary = _summary_in(path)
         if finished := summary.get("status") == "finished":
-            ended_by = summary["ended_by"]
-            if ended_by not in changes:
-                display.say(f"{path} has finished. To extend it, give a higher {ended_by}.")
+            if not changes.keys() & {"num_rounds", "target_accuracy", "max_bytes"}:
+                display.say(f"{path} has finished. To extend it, raise {summary['ended_by']}.")
                 return
+            _require_room_to_go_on(path, summary, settings)
         settings = prepare(settings)
         checkpoints = checkpoints_of(path, settings)
         snapshot = checkpoints.latest()
@@ -75,6 +76,16 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
         lock.release()
     display.table({settings.protocol.name: folder.summary})
     display.say(f"Run folder: {path}")
+
+
+def _require_room_to_go_on(path: Path, summary: Mapping[str, Any], settings: Settings) -> None:
+    """One more round would overwrite what a finished run took to reach its target."""
+    accuracy = (summary["accuracy"] or {}).get("mean")
+    if Goal(settings.target_accuracy).is_reached(accuracy):
+        raise SettingError(
+            f"{path} is at an accuracy of {accuracy:.3f}, which meets target_accuracy="
+            f"{settings.target_accuracy}. Raise that, or give target_accuracy=null."
+        )
 
 
 def _moved(job: Job, changes: Mapping[str, str], root: Path) -> Job:

@@ -74,7 +74,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = cast(Any, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
         version = int(config.pop("format_version"))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise SettingError(
             f"{folder} holds no run: it has no config.yaml. Give a folder that `tgl run` wrote."
         ) from None

@@ -50,6 +50,8 @@ class Faults:
         for name in ("relay_drop", "leaf_drop", "message_loss", "stragglers"):
             require_fraction(name, getattr(self, name))
         require_number("slowdown", self.slowdown)
+        if self.slowdown != Faults.slowdown and not self.stragglers:
+            raise SettingError("slowdown is for stragglers, and there are none. Set their share.")
         Churn.read(self.join, self.leave)
 
     @property

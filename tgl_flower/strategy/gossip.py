@@ -64,7 +64,7 @@ class Gossip(FedAvg):
         faults: `Faults` to simulate.
         asynchronous: Go on without slow leaves, and count their models in a later round.
         quorum: The share of its models with which a relay then has enough.
-        deadline: The seconds that it waits for them. By default, about twice the usual time.
+        deadline: The seconds that it waits for them. By default it adapts to the leaves.
         leaf_seconds: Each leaf's training time. With it, asynchronous rounds run in simulated time.
         target_accuracy: Ends `start` once an evaluation reaches it. `reached` then tells the cost.
         accuracy_key: The name of that metric.

@@ -41,8 +41,8 @@ class Terms:
                 raise SettingError(f"{name} must be a tgl_flower.strategy.{kind.__name__}(...).")
         if self.patience != Patience() and not self.asynchronous:
             raise SettingError(
-                "quorum and deadline are for asynchronous rounds. Set asynchronous as well, or "
-                "leave them out."
+                "quorum and deadline are for asynchronous rounds. Set asynchronous as well (in "
+                "`tgl run`, protocol.asynchronous=true), or leave them out."
             )
 
     @property
