@@ -54,9 +54,7 @@ STUDIES = {
         {name: _FAST if "0.85" in v or "frugal" in v else _PLAIN for name, v in VARIANTS.items()},
     ),
     "mnist": Study(0.95, 80, 4, {"paper": _PLAIN} | dict.fromkeys(_FEW, (0.05, 0.1, 0.025, 0.2))),
-    "femnist": Study(
-        0.6, 80, 5, {"paper": (0.1, 0.2, 0.05)} | dict.fromkeys(_FEW[::2], (0.05, 0.1, 0.025))
-    ),
+    "femnist": Study(0.6, 80, 5, {"paper": (0.1, 0.2, 0.05), "frugal": (0.05, 0.1, 0.025)}),
 }
 
 

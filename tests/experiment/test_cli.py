@@ -11,11 +11,14 @@ from safetensors.torch import load_file
 
 import tgl_flower
 from tests import naive
+from tgl_flower.app.engines import Engines
 from tgl_flower.data.dataset import load_dataset
 from tgl_flower.data.source import Source
+from tgl_flower.errors import RunError
 from tgl_flower.experiment.cli import main
 from tgl_flower.experiment.config import RUN_CONFIG_KEYS, jobs_from_overrides, jobs_from_run_config
 from tgl_flower.experiment.launcher import free_port
+from tgl_flower.experiment.sweeps import run_jobs
 from tgl_flower.training.models.vision import mlp
 
 
@@ -97,6 +100,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
         ("protocol=ell protocol.degree=100", "more than the 99 other leaves"),
         ("protocol=ell protocol.num_relays=3", "not a setting of protocol=ell"),
         ("num_leaves=2000", "more than the 1,437 training samples"),
+        ("num_leaves=1000000 protocol=el_oracle", "more than the 1,437 training samples"),
         ("num_leaves=1000000000000", "from 1 to 1,000,000"),
         ("num_leafs=3", "Did you mean num_leaves?"),
         ("+lr=0.1", "Did you mean task.lr?"),
@@ -175,6 +179,18 @@ def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):
 def test_out_is_taken_as_typed(out, tmp_path):
     assert tgl_run(f"num_rounds=1 out={out}") == 0
     assert summary_of(tmp_path / out)["rounds"] == 1
+
+
+def test_workers_that_are_gone_for_good_leave_their_jobs_to_the_others(tmp_path):
+    def gone(settings):
+        raise RunError("A Ray node is gone.")
+
+    class TwoLanes(Engines):
+        def lanes(self, jobs):
+            return [gone, self.grid_for]
+
+    run_jobs(jobs_from_overrides(["seed=1,2,3", "num_rounds=1", "out=sweep"], True), TwoLanes())
+    assert [summary_of(run)["status"] for run in (tmp_path / "sweep").iterdir()] == ["finished"] * 3
 
 
 def test_in_a_sweep_each_protocol_takes_the_settings_that_it_has():

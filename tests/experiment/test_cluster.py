@@ -203,7 +203,7 @@ def test_a_sweep_runs_side_by_side_until_it_is_interrupted(cluster, here):
     short, bad, *long, never = (here / "sweep" / f"num_rounds={n}" for n in rounds[11:].split(","))
     with cluster.running([*TGL, *cluster.attach, *sweep], here) as run:
         wait_for(run, lambda: all(map(rounds_in, long)))
-        assert cluster.relays_on() == ["a", "a", "b", "b"]  # each job's, beside its worker
+        assert cluster.relays_on() == ["a", "a", "b", "b"]  # each job has one on either node
         run.send_signal(signal.SIGINT)
 
     assert run.returncode == 130
@@ -218,13 +218,36 @@ def test_a_wrong_token_is_refused(cluster):
     assert "RAY_AUTH_MODE=token" in cluster.drive(RAY_AUTH_TOKEN="another")
 
 
-def test_relays_are_refused_gpus_that_are_free_only_in_pieces(cluster):
-    said = cluster.drive(
-        "import ray; from tgl_flower.strategy.placement import relay_options\n"
-        "leaves = [ray.remote(num_gpus=0.6)(type('Leaf', (), {})).remote() for _ in 'ab']\n"
-        "relay_options(1, 0.5)"
-    )
-    assert "0.8 GPUs are free, but in pieces" in said
+PIECES = """
+import ray
+from tgl_flower.app.seats import Seat, free_nodes, require_gpus_for, seated_again
+from tgl_flower.errors import TGLError
+from tgl_flower.strategy.placement import relay_options
+
+others = [ray.remote(num_cpus=0, num_gpus=0.6)(type("Other", (), {})).remote() for _ in "ab"]
+ray.get([other.__ray_ready__.remote() for other in others])
+for place in (
+    lambda: relay_options(1, 0.5),
+    lambda: require_gpus_for([Seat("a" * 56, 1, 0.3)] * 2),
+    lambda: seated_again([Seat("gone", 1, 0.3)] * 3, [0, 1, 2]),
+    lambda: seated_again([Seat("gone", 1, 0.3)] * 2, [0, 1]),
+    lambda: [(node.cpus, node.gpus) for node in free_nodes() if node.cpus],
+):
+    try:
+        print(place())
+    except TGLError as error:
+        print(error)
+"""
+
+
+def test_gpus_that_are_free_only_in_pieces_are_refused_and_never_waited_for(cluster):
+    quick = "from tgl_flower.strategy import placement; placement._PLACING_SECONDS = 1.5"
+    relays, workers, three, two, free = cluster.drive(quick + PIECES).splitlines()[-5:]
+    assert "0.8 GPUs are free, but in pieces" in relays
+    assert "2 worker(s) at leaf_num_gpus=0.3 do not fit" in workers
+    assert "Its 3 worker(s) need 0.3 of a GPU each" in three
+    assert two.count("Seat(node=None, cpus=0, gpus=0.3)") == 2
+    assert free == "[(1, 0), (1, 0)]"
 
 
 def test_a_run_needs_no_files_on_the_nodes_and_outlives_workers_and_a_node(

@@ -99,7 +99,11 @@ class Engines(ExitStack):
         if len(asked) > 1 or len({*filter(None, map(_relays_on_gpus, every))}) > 1:
             return [self.grid_for]
         _require_valid(first)
-        return self._on_ray(first).lanes(every)
+        engine = self._on_ray(first)
+        try:
+            return engine.lanes(every)
+        except SettingError:  # then each job that cannot be placed says so in its own turn
+            return [self.grid_for]
 
     def interrupt(self) -> None:
         """Make the jobs that other threads are running raise KeyboardInterrupt."""

@@ -1,9 +1,11 @@
 """What a Ray worker is sent, so that it needs neither the data's files nor the user's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import ray
 import torch
 from torch import Tensor
 
@@ -21,9 +23,9 @@ class Parcel:
     """One worker's part of a job."""
 
     description: str
-    data: Dataset  # with the training rows of its own cohort alone
+    data: Dataset  # the training rows of its own cohort alone
     trial: Examples
-    weights: dict[str, Tensor]
+    shared: Any  # the test set, validation set and weights, which Ray stores once for all
     modules: OwnModules | None
     threads: int
 
@@ -35,10 +37,12 @@ class Parcel:
         state = whole.state.model.state_dict()
         weights = {name: value for name, value in state.items() if isinstance(value, Tensor)}
         description, trial = Workload.describe(settings), trial_rows(whole.data.train)
+        shared = ray.put((whole.data.test, whole.data.validation, weights))
 
         def pack(node: int) -> Parcel:
             data = cut_to(whole.data, cohort_of(node, num_nodes, settings.num_leaves))
-            return cls(description, data, trial, weights, modules, threads)
+            own = replace(data, test=trial, validation=None)
+            return cls(description, own, trial, shared, modules, threads)
 
         return pack
 
@@ -48,4 +52,6 @@ class Parcel:
         torch.set_num_threads(self.threads)
         if self.modules:
             self.modules.install()
-        Workload.receive(self.description, self.data, self.trial, self.weights)
+        test, validation, weights = ray.get(self.shared)
+        data = replace(self.data, test=test, validation=validation)
+        Workload.receive(self.description, data, self.trial, weights)

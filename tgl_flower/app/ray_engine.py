@@ -10,7 +10,7 @@ from tgl_flower.app.memory import require_cluster_room
 from tgl_flower.app.parcels import Parcel
 from tgl_flower.app.protocol_settings import RelaySettings
 from tgl_flower.app.ray_grid import RayGrid
-from tgl_flower.app.seats import Demand, Seat, free_nodes, seat_jobs
+from tgl_flower.app.seats import Demand, Seat, free_nodes, require_gpus_for, seat_jobs
 from tgl_flower.app.settings import Settings
 from tgl_flower.strategy.hosting import Hosting
 from tgl_flower.strategy.placement import home_nodes, ray_nodes
@@ -27,7 +27,7 @@ class Lane:
     def __call__(self, settings: Settings) -> Grid:
         """The workers, with this job's data on them."""
         seats = self.grid.seats
-        if settings.ray_address:
+        if settings.ray_address or self._num_lanes > 1:
             require_cluster_room(settings, [n.memory for n in ray_nodes()], self._num_lanes)
         # With a relay actor on every node for each of many jobs, most of a cluster would be relays.
         home_nodes.set([seat.node for seat in seats] if self._num_lanes > 1 else ())
@@ -49,6 +49,7 @@ class RayEngine:
         if asked != self._asked:
             self.close()
             seats = seat_jobs(asked[0], free_nodes(), len(jobs))
+            require_gpus_for([seat for its in seats for seat in its])
             self._lanes, self._asked = [Lane(its, len(seats)) for its in seats], asked
         return self._lanes
 

@@ -10,7 +10,7 @@ from flwr.app import Error, Message
 from flwr.clientapp import ClientApp
 
 from tgl_flower.app.grids import DirectGrid, Node
-from tgl_flower.app.seats import Seat, seat_again
+from tgl_flower.app.seats import Seat, seated_again
 from tgl_flower.app.workers import LOST, START_SECONDS, died, hung, not_started
 from tgl_flower.errors import TGLError
 from tgl_flower.strategy.flower_private import detached_reply
@@ -83,7 +83,8 @@ class RayGrid(DirectGrid):
                 raise KeyboardInterrupt
             for index in (lost := sorted(self._lost)):
                 ray.kill(self._nodes[index])
-                self.seats[index] = seat_again(self.seats[index], self.seats)
+            self.seats = seated_again(self.seats, lost) if lost else self.seats
+            for index in lost:
                 self._nodes[index] = self._start(index)
                 self._lost.remove(index)
         return lost

@@ -2,15 +2,16 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor
 
 import ray
 
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.strategy.placement import RayNode, ray_nodes, shares_in
+from tgl_flower.strategy.placement import RayNode, can_place, ray_nodes, shares_in
+from tgl_flower.strategy.ray_private import free_by_node
 
 # Each worker costs a PyTorch import and its memory, so beyond this many a node's get more cores.
 _WORKERS_A_NODE = 8
@@ -45,20 +46,28 @@ class Demand:
 
 
 def free_nodes() -> list[RayNode]:
-    """The nodes to seat workers on.
-
-    Of a cluster that others are using, Ray tells how much is free but not where. That is given
-    as single cores, each with a GPU while there are any.
-    """
+    """The nodes to seat workers on, with the whole cores and GPUs that others have left."""
     nodes, deadline = ray_nodes(), time.monotonic() + _RELEASE_SECONDS
-    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-    while time.monotonic() < deadline:
-        free = ray.available_resources()
-        if free.get("CPU", 0) >= cpus and free.get("GPU", 0) >= gpus:
-            return nodes
+    while True:
+        free = free_by_node()
+        left = [free.get(str(node.id), {}) for node in nodes]
+        usable = [
+            replace(node, cpus=int(its.get("CPU", 0)), gpus=int(its.get("GPU", 0)))
+            for node, its in zip(nodes, left, strict=True)
+        ]
+        if usable == nodes or time.monotonic() > deadline:
+            return usable
         time.sleep(0.1)
-    cores = min(int(free.get("CPU", 0)), _WORKERS_A_NODE * len(nodes))
-    return [RayNode(None, "", 1, int(core + 1 <= free.get("GPU", 0))) for core in range(cores)]
+
+
+def require_gpus_for(seats: Sequence[Seat]) -> None:
+    """Refuse seats whose GPUs are free only in pieces, for which Ray would wait for ever."""
+    if seats[0].gpus and not _fit(seats):
+        raise SettingError(
+            f"{len(seats)} worker(s) at leaf_num_gpus={seats[0].gpus:g} do not fit: Ray has "
+            f"{ray.available_resources().get('GPU', 0):g} GPUs free, but in pieces, and each "
+            "worker needs its share of a single one. Lower it, or wait for the other jobs."
+        )
 
 
 def seat_jobs(demand: Demand, nodes: Sequence[RayNode], num_jobs: int = 1) -> list[list[Seat]]:
@@ -75,26 +84,28 @@ def seat_jobs(demand: Demand, nodes: Sequence[RayNode], num_jobs: int = 1) -> li
     return least
 
 
-def seat_again(seat: Seat, others: Sequence[Seat]) -> Seat:
-    """Where a lost worker restarts: where it was, or else on the least crowded node."""
-    nodes = [node for node in ray_nodes() if node.cpus]
-    if seat.node in [node.id for node in nodes]:
-        return seat
-    if not nodes:
+def seated_again(seats: Sequence[Seat], lost: Collection[int]) -> list[Seat]:
+    """The seats once some workers restart: where they were, or else on the least crowded node."""
+    nodes, seats = [node for node in ray_nodes() if node.cpus], list(seats)
+    homeless = [i for i in sorted(lost) if seats[i].node not in [node.id for node in nodes]]
+    if homeless and not nodes:
         raise RunError("Every Ray node that had CPUs is gone. Start one, and run again.")
-    # The other workers have claimed every core, so this one shares theirs.
-    if not seat.gpus:
-        crowd = Counter(other.node for other in others)
-        return Seat(min(nodes, key=lambda node: crowd[node.id] / node.cpus).id, 0)
-    deadline = time.monotonic() + _RELEASE_SECONDS
-    while (free := ray.available_resources().get("GPU", 0.0)) + 1e-9 < seat.gpus:
-        if time.monotonic() > deadline:
-            raise RunError(
-                f"A Ray node is gone. Its worker needs {seat.gpus:g} of a GPU, and the other nodes "
-                f"have {free:g} free. Add a node, or leave room with a lower num_workers."
-            )
-        time.sleep(0.1)
-    return Seat(None, 0, seat.gpus)
+    for index in homeless:
+        # The other workers have claimed every core, so this one shares theirs.
+        crowd, gpus = Counter(seat.node for seat in seats), seats[index].gpus
+        roomiest = min(nodes, key=lambda node: crowd[node.id] / node.cpus)
+        seats[index] = Seat(None if gpus else roomiest.id, 0, gpus)
+    if (moved := [seats[index] for index in homeless if seats[index].gpus]) and not _fit(moved):
+        raise RunError(
+            f"A Ray node is gone. Its {len(moved)} worker(s) need {moved[0].gpus:g} of a GPU each, "
+            f"and the other nodes have {ray.available_resources().get('GPU', 0):g} free. Add a "
+            "node, or leave room with a lower num_workers."
+        )
+    return seats
+
+
+def _fit(seats: Sequence[Seat]) -> bool:
+    return can_place([{"GPU": seat.gpus} for seat in seats], [seat.node for seat in seats])
 
 
 def _usable(demand: Demand, nodes: Sequence[RayNode]) -> list[RayNode]:
@@ -170,8 +181,8 @@ def _too_many(
     if not gpus:
         wanted = "device=cuda" if demand.device == "cuda" else f"leaf_num_gpus={share:g}"
         return SettingError(
-            f"{wanted} asks for a GPU, and Ray has none free. Use device=cpu and "
-            "leaf_num_gpus=null, or add a node that has one."
+            f"{wanted} asks for a GPU, and Ray has none that is wholly free. Use "
+            "device=cpu and leaf_num_gpus=null, or add a node that has one."
         )
     usable = _usable(demand, nodes)
     kinds = Counter((node.gpus, node.cpus, _room(node, 1, share)) for node in usable)

@@ -26,6 +26,7 @@ from tgl_flower.strategy.goal import Goal
 from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.training.models.factory import MODELS
 
+_QUICK_PLAN_LEAVES = 20_000
 # A round whose cross-entropy is this many times that of blind guessing has blown up, finite or not.
 _DIVERGED = 10
 _HUGE_LOSS = 1e6  # likewise, for a model or a loss whose usual values are unknown
@@ -58,7 +59,17 @@ def absolute(setting: str, path: str) -> Path:
 
 def prepare(settings: Settings) -> Settings:
     """Check the settings against the data, and fill in those left open. Nothing is trained."""
-    settings, goal = with_budgets(settings), _goal(settings)
+    # Whichever is quicker goes first: the protocol's checks draw a plan, and the data's read it.
+    checks = [with_budgets, _with_data]
+    for check in checks if settings.num_leaves <= _QUICK_PLAN_LEAVES else checks[::-1]:
+        settings = check(settings)
+    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
+    require_room(settings, workload_here(settings), plan)
+    return settings
+
+
+def _with_data(settings: Settings) -> Settings:
+    goal = _goal(settings)
     # Workers have working directories of their own.
     files = {name: getattr(settings.task, name) for name in ("data", "weights")}
     full = {name: absolute(name, path) for name, path in files.items() if path}
@@ -68,8 +79,6 @@ def prepare(settings: Settings) -> Settings:
     settings = replace(settings, task=task)
     if goal.target_accuracy is not None and workload_here(settings).data.encoding.classes is None:
         raise SettingError("target_accuracy needs classes, and this is a regression. Leave it out.")
-    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
-    require_room(settings, workload_here(settings), plan)
     return settings
 
 

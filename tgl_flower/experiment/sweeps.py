@@ -51,11 +51,12 @@ class _Sweep:
 
     def run(self) -> None:
         try:
-            lanes = self._engine.lanes(self._valid_settings())
-            if len(lanes) == 1:
-                self._serve(lanes[0], labelled=False)
-            else:
-                self._serve_together(lanes)
+            self._lanes = [*self._engine.lanes(self._valid_settings())]
+            while self._waiting:  # again, if a lane was retired after the others had ended
+                if len(self._lanes) == 1:
+                    self._serve(self._lanes[0], labelled=False)
+                else:
+                    self._serve_together([*self._lanes])
             if not self._folders:
                 raise self._unstarted[self._jobs[0].name][1]
         finally:
@@ -87,7 +88,7 @@ class _Sweep:
             lane.result()
 
     def _serve(self, grid_for: GridFor, labelled: bool) -> None:
-        while True:
+        while grid_for in self._lanes:
             try:
                 job = self._waiting.popleft()
             except IndexError:
@@ -96,7 +97,7 @@ class _Sweep:
             self._run_job(job, grid_for, Display(job.name) if labelled else self._display)
 
     def _run_job(self, job: Job, grid_for: GridFor, display: Display) -> None:
-        settings = None
+        settings = grid = None
         try:
             with self._preparing:  # neither Hydra nor reading data is made for threads
                 settings = self._composed.get(job.name) or job.settings()
@@ -105,8 +106,17 @@ class _Sweep:
             _stop_if_asked()
             run_job(settings, grid, partial(self._make_folder, job.name, settings), display)
         except Exception as error:
-            if job.name not in self._folders:
+            if grid is None and isinstance(error, RunError) and self._retire(grid_for):
+                self._waiting.appendleft(job)
+            elif job.name not in self._folders:
                 self._unstarted[job.name] = settings, error
+
+    def _retire(self, lane: GridFor) -> bool:
+        """A lane whose workers are gone would fail every job that is left. The last one must."""
+        with self._naming:
+            if spare := len(self._lanes) > 1:
+                self._lanes.remove(lane)
+        return spare
 
     def _make_folder(self, name: str, settings: Settings | None) -> RunFolder:
         with self._naming:

@@ -176,10 +176,12 @@ class RelayHost:
                 self._trained.merge(Moments(1, models[move.own] + change, measured=measured))
         return usable
 
-    def velocities(self, given: Mapping[int, Vector] | None = None) -> dict[int, Vector]:
-        """Each agent's velocity, after taking any that are `given`."""
-        self._velocities.update(given or {})
-        return {} if given else self._velocities
+    def velocity(self, agent: int, given: Vector = None) -> Vector:
+        """An agent's velocity, if it has one, or else take it as `given`."""
+        if given is None:
+            return self._velocities.get(agent)
+        self._velocities[agent] = given
+        return None
 
     def retain(self, keys: set[Key]) -> str:
         """Drop the models that nothing refers to any more. Return the name that `store` does."""

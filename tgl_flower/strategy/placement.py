@@ -1,7 +1,7 @@
 """The nodes of a Ray cluster, what fits on them, and where the relay actors go."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -76,7 +76,10 @@ def _relay_nodes() -> list[RayNode]:
     nodes = ray_nodes()
     # By Ray's convention, a head node that offers no CPUs is to be left alone.
     working = [node for node in nodes if node.cpus] or nodes
-    return [node for node in working if node.id in home_nodes.get()] or working
+    home = [node for node in working if node.id in home_nodes.get()]
+    if len(home) == 1 and len(working) > 1:  # or losing that node would lose every relay
+        home.append(working[working.index(home[0]) - 1])
+    return home or working
 
 
 def _require_free_gpus(num_actors: int, num_gpus: float) -> None:
@@ -88,7 +91,7 @@ def _require_free_gpus(num_actors: int, num_gpus: float) -> None:
         problem = f"needs {num_actors * num_gpus:g} GPUs, and Ray has {free:g} free"
     elif num_actors > gpus * each:
         problem = f"does not fit: a GPU holds {each} of them, so Ray's {gpus} hold {gpus * each}"
-    elif not _can_place([{"GPU": num_gpus}] * num_actors):
+    elif not can_place([{"GPU": num_gpus}] * num_actors):
         problem = (
             f"does not fit: {free:g} GPUs are free, but in pieces, and each actor needs "
             f"{num_gpus:g} of a single one"
@@ -101,9 +104,10 @@ def _require_free_gpus(num_actors: int, num_gpus: float) -> None:
     )
 
 
-def _can_place(bundles: list[dict[str, float]]) -> bool:
+def can_place(bundles: list[dict[str, float]], nodes: Sequence[str | None] = ()) -> bool:
     """Ray does not tell what is free on each GPU, so reserve the shares and give them back."""
-    group = ray.util.placement_group(bundles, strategy="SPREAD")
+    labels = [{"ray.io/node-id": node} if node else {} for node in nodes]
+    group = ray.util.placement_group(bundles, "SPREAD", bundle_label_selector=labels or None)
     try:
         return bool(group.wait(_PLACING_SECONDS))
     finally:

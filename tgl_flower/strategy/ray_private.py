@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from ray._private.internal_api import free
+from ray._private.state import available_resources_per_node
 
 warnings.filterwarnings("ignore", "`free` is a deprecated API", DeprecationWarning)
 
@@ -15,3 +16,8 @@ def free_now(objects: list[Any]) -> None:
     page of which is slow to touch for the first time and is never returned to the system.
     """
     free(objects)
+
+
+def free_by_node() -> dict[str, dict[str, float]]:
+    """What is free on each node, by its id. The public API gives only the cluster's sum."""
+    return dict(available_resources_per_node())

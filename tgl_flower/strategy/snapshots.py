@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-import numpy as np
 from flwr.app import ArrayRecord
 
 from tgl_flower.protocols.ledger import Ledger
@@ -32,7 +31,8 @@ class Progress:
     @property
     def num_bytes(self) -> int:
         """About the size of a snapshot."""
-        return self.layout.num_bytes * (1 + len(self.exchange.needed if self.exchange else ()))
+        stored = len(self.exchange.needed) if self.exchange else 0
+        return self.layout.num_bytes * (1 + stored + self._num_agents)
 
     def snapshot(self, round_number: int, mean: ArrayRecord, **more: Any) -> Snapshot:
         """The run as it stands. Its vectors must be read before the next round."""
@@ -57,8 +57,8 @@ class Progress:
                 mean = vector
                 continue
             owner = int(numbers[-1])
-            given = (Key(int(numbers[0]), owner), vector) if kind == "model" else ({owner: vector},)
-            method = "store" if kind == "model" else "velocities"
+            whose = Key(int(numbers[0]), owner) if kind == "model" else owner
+            method, given = "store" if kind == "model" else "velocity", (whose, vector)
             exchange.network.call(method, {exchange.network.host_of(owner): given})
         if exchange is not None:
             _restore(exchange, state)
@@ -72,9 +72,14 @@ class Progress:
         unreal = {trip.key for trip in self.exchange.trips.values() if trip.due == inf}
         for key in sorted(self.exchange.needed - unreal):
             yield f"model-{key.version}-{key.relay}", network.pull({key})[key]
-        for host in range(network.num_hosts if isinstance(self.exchange, Descent) else 0):
-            [velocities] = network.call("velocities", {host: ()})
-            yield from ((f"velocity-{a}", np.asarray(v)) for a, v in sorted(velocities.items()))
+        for agent in range(self._num_agents):
+            [velocity] = network.call("velocity", {network.host_of(agent): (agent,)})
+            if velocity is not None:
+                yield f"velocity-{agent}", velocity
+
+    @property
+    def _num_agents(self) -> int:
+        return len(self.exchange.leaves) if isinstance(self.exchange, Descent) else 0
 
 
 def _state_of(exchange: Exchange) -> dict[str, Any]:
