@@ -44,6 +44,8 @@ def run_through(door: str, overrides: list[str], rounds: int) -> Timed:
                 time.sleep(0.1)
         finally:
             process.terminate()
+            if psutil.wait_procs([process], timeout=1)[1] and door != "flwr":
+                process.terminate()  # the first lets a long round end
             process.wait()
         lines = [json.loads(line) for line in metrics.read_text().splitlines()[1:rounds]]
     plain, evaluated = (
