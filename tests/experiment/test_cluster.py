@@ -204,7 +204,7 @@ def test_a_sweep_runs_side_by_side_until_it_is_interrupted(cluster, here):
     with cluster.running([*TGL, *cluster.attach, *sweep], here) as run:
         wait_for(run, lambda: all(map(rounds_in, long)))
         assert cluster.relays_on() == ["a", "a", "b", "b"]  # each job has one on either node
-        run.send_signal(signal.SIGINT)
+        run.send_signal(signal.SIGTERM)  # a shell's `&` would leave Ctrl-C ignored
 
     assert run.returncode == 130
     summaries = [json.loads((job / "summary.json").read_text()) for job in (short, bad, *long)]

@@ -9,7 +9,6 @@ from typing import Any
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
-from tgl_flower.protocols.asynchrony import Wait
 from tgl_flower.strategy.flower_private import detached_reply, is_simulation
 from tgl_flower.strategy.session import Session
 
@@ -125,14 +124,15 @@ class PromptGrid:
 
     def _enough_replies(self, messages: list[Message], seconds: float) -> list[Message]:
         training, began = self._session.collector is not None, time.monotonic()
-        wait: Wait = self._session.wait_for(_nodes(messages))
+        wait = self._session.wait_for(_nodes(messages))
         new, self._late = (self._late, []) if training else ([], self._late)
         self._dispatch.unsent.extend(messages)
         replies, seconds = [], seconds if messages or training else 0
         while True:
-            now = time.monotonic() - began
+            now, ids = time.monotonic() - began, {m.metadata.message_id for m in messages}
             for reply in new:
-                if self._answers(reply, messages, training):
+                answers = reply.metadata.reply_to_message_id in ids
+                if self._session.awaits(reply) if training else answers:
                     replies.append(reply)
                     wait.arrive(reply.metadata.src_node_id, now)
                 else:
@@ -143,11 +143,6 @@ class PromptGrid:
         # After a whole timeout without one reply, they count as failed, and the run stops.
         self._session.busy = self._dispatch.nodes if replies or not training else ()
         return replies
-
-    def _answers(self, reply: Message, messages: list[Message], training: bool) -> bool:
-        if training:
-            return self._session.awaits(reply)
-        return reply.metadata.reply_to_message_id in {m.metadata.message_id for m in messages}
 
     def _set_aside(self, replies: Iterable[Message]) -> None:
         """Only an asynchronous round has any use for a late reply."""

@@ -55,10 +55,8 @@ class Session:
         self.ledger = savings.ledger_for(self.layout, terms.network)
         self.busy: Collection[int] = ()  # nodes that a grid still awaits, in asynchronous rounds
         self._conventions = conventions
-        self._wire, momentum = (
-            savings.wire_for(self.layout, terms.seed),
-            savings.momentum_for(self.layout),
-        )
+        self._wire = savings.wire_for(self.layout, terms.seed)
+        momentum = savings.momentum_for(self.layout)
         self._leaves_wire: Wire | None = None  # in a flat graph, the push crosses no network
         rule = StrategyRule(terms.relay_strategy, self.layout) if terms.relay_strategy else None
         self._alone = rule is not None
@@ -67,6 +65,7 @@ class Session:
         self.exchange = self.exchange_class(self._network, start, num_leaves, self._wire, momentum)
         self.progress = Progress(self.layout, self.ledger, self.exchange)
         self._away: dict[int, tuple[Message, Errand]] = {}  # sent in earlier rounds, by node
+        self._silent: set[int] = set()  # leaves that send nothing in this round
         # The message types that need no model in them. None until the first replies are in.
         self._direct = set(conventions.record_keys) if conventions.built_in else None
         self.collector: Collector | None = None  # while a push stage is open
@@ -118,7 +117,7 @@ class Session:
         exchange = self.exchange
         for leaf in outcome.absent & exchange.trips.keys():
             del exchange.trips[leaf]
-        exchange.absent, self._occupied = outcome.absent, set(exchange.trips)
+        exchange.absent, self._silent = outcome.absent, {*exchange.trips, *outcome.resting}
         roles = self.pace.begin(outcome, exchange.trips)
         errands = exchange.open(outcome.plan, self.cohorts.values(), roles)
         self._leaves_wire = self._wire if outcome.plan.tiered else None
@@ -133,10 +132,8 @@ class Session:
 
     def awaits(self, reply: Message) -> bool:
         """Whether a reply brings a model that an asynchronous round can still use."""
-        sent = (self.collector.sent if self.collector else self._away).get(
-            reply.metadata.src_node_id
-        )
-        answered = reply.metadata.reply_to_message_id
+        out = self.collector.sent if self.collector else self._away
+        sent, answered = out.get(reply.metadata.src_node_id), reply.metadata.reply_to_message_id
         return self.pace.in_real_time and bool(sent and sent[0].metadata.message_id == answered)
 
     def wait_for(self, nodes: Collection[int]) -> Wait:
@@ -193,16 +190,16 @@ class Session:
         heard = self.exchange.close(self._arrivals(collector), outcome.down)
         collector.reconcile(heard, grid)
         self._away = collector.away
-        self._failed = {leaf for node in collector.problems for leaf in self.cohorts[node]}
+        self._silent.update(leaf for node in collector.problems for leaf in self.cohorts[node])
         if self._direct is None and collector.receipts:
             self._decide(collector.receipts)
         return collector, heard
 
     def mix(self, outcome: Outcome) -> tuple[ArrayRecord, MetricRecord]:
         """Gossip and pull. Return the mean model, and the round's measures."""
-        silent, flows = self._failed | self._occupied | outcome.resting, outcome.flows
-        if silent:
-            flows = [flow.without(silent, away=self.exchange.trips) for flow in flows]
+        flows = outcome.flows
+        if self._silent:
+            flows = [flow.without(self._silent, away=self.exchange.trips) for flow in flows]
         if emptied := list(self.exchange.emptied):
             push, *others = flows
             hosts = [self._network.host_of(~node) for node in push.receivers.tolist()]
@@ -238,9 +235,9 @@ class Session:
     def _arrivals(self, collector: Collector) -> list[int]:
         """The leaves whose trips end in this round."""
         trips = self.exchange.trips
+        due = self.pace.end(trips)
         if not self.pace.in_real_time:
-            return self.pace.end(trips)
-        self.pace.end(trips)
+            return due
         for node in collector.problems:
             trips.pop(self.cohorts[node][0], None)
         return list(trips.keys() - {self.cohorts[node][0] for node in collector.away})
