@@ -77,7 +77,7 @@ def _until_killed(line, slow_writes):
 
     def slowly(path, data):
         path.write_bytes(data[: len(data) // 2])
-        time.sleep(slow_writes)
+        time.sleep(slow_writes * ("checkpoint" in path.parts))
         path.write_bytes(data)
 
     checkpoints._WORK_PER_SAVE, checkpoints.write_durably = 0.5, slowly
@@ -206,6 +206,8 @@ def test_what_cannot_be_resumed_is_refused_and_stays_as_it_is(
 
 def test_a_full_disk_spares_the_last_checkpoint(two_checkpoints, monkeypatch, capsys):
     def half(path, data):
+        if "checkpoint" not in path.parts:
+            return path.write_bytes(data)
         path.write_bytes(data[:10])
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -1,7 +1,6 @@
 """What must not have changed when a run is resumed."""
 
 import zlib
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,14 @@ import numpy as np
 from tgl_flower.app.server import workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.experiment.config import MAY_CHANGE
+from tgl_flower.experiment.report.runs import by_whole_key
 
 
 def identity_of(settings: Settings) -> dict[str, Any]:
     """The settings that shape a run's results, and checksums of the files that they name."""
-    facts = {k: v for k, v in _flattened(asdict(settings)).items() if k not in {*MAY_CHANGE, "out"}}
+    facts = {
+        k: v for k, v in by_whole_key(asdict(settings)).items() if k not in {*MAY_CHANGE, "out"}
+    }
     workload = workload_here(settings)
     data = workload.data
     examples = [rows for rows in (data.train, data.validation, data.test) if rows is not None]
@@ -27,16 +29,6 @@ def identity_of(settings: Settings) -> dict[str, Any]:
         if facts.get(name) and Path(facts[name]).is_file():
             facts[f"{name}_checksum"] = zlib.crc32(Path(facts[name]).read_bytes())
     return facts
-
-
-def _flattened(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat
 
 
 def _checksum(arrays: list[Any]) -> int:

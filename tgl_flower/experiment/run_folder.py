@@ -23,7 +23,7 @@ from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
 from tgl_flower.experiment.report.runs import FORMAT_VERSION
 from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
 from tgl_flower.protocols import Tiered, theory
-from tgl_flower.strategy.checkpoints import claim, sync, unwritable, write_durably
+from tgl_flower.strategy.checkpoints import claim, replace_whole, sync, unwritable
 
 _LINES = "metrics.jsonl", "leaves.jsonl"
 _FILES = (
@@ -157,13 +157,8 @@ class RunFolder:
 
     def write(self, name: str, data: bytes) -> None:
         """Replace a file, whole or not at all."""
-        partial = self.path / f".{name}.partial"
         with self._writing():
-            try:
-                write_durably(partial, data)
-                partial.replace(self.path / name)
-            finally:
-                partial.unlink(missing_ok=True)
+            replace_whole(self.path / name, data)
 
     def release(self) -> None:
         """Leave the run's report, and let other runs use the folder."""

@@ -55,9 +55,9 @@ class Checkpoints:
         self._since = time.monotonic()
         self._seconds: float | None = None
 
-    def due(self, num_bytes: int) -> bool:
-        """Whether one of this size would now keep checkpoints to a small share of the time."""
-        seconds = self._seconds or _GUESSED_SECONDS + num_bytes / _GUESSED_BYTES_PER_SECOND
+    def due(self, num_bytes: Callable[[], int]) -> bool:
+        """Whether one now would keep them to a small share of the time. Only the first is sized."""
+        seconds = self._seconds or _GUESSED_SECONDS + num_bytes() / _GUESSED_BYTES_PER_SECOND
         return time.monotonic() - self._since >= _WORK_PER_SAVE * seconds
 
     def save(self, snapshot: Snapshot) -> None:
@@ -181,6 +181,16 @@ def write_durably(path: Path, data: bytes) -> None:
     """Write a file that a power cut will not take back."""
     path.write_bytes(data)
     sync(path)
+
+
+def replace_whole(path: Path, data: bytes) -> None:
+    """Replace a file, whole or not at all."""
+    unfinished = path.with_name(f".{path.name}.partial")
+    try:
+        write_durably(unfinished, data)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

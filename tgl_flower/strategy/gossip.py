@@ -153,8 +153,13 @@ class Gossip(FedAvg):
     def total_after(self, server_round: int) -> int:
         """The most bytes that the open run will have sent, if it ends with this, its next round."""
         session = cast(Session, self._session)
-        outcome = self._outcome(len(session.exchange.leaves), server_round)
-        return session.ledger.total_after(self._flows(outcome, server_round), outcome.stranded)
+        outcome, flows = self.foreseen(len(session.exchange.leaves), server_round)
+        return session.ledger.total_after(flows, outcome.stranded)
+
+    def foreseen(self, num_leaves: int, server_round: int) -> tuple[Outcome, list[Flow]]:
+        """A round and its messages, as the seed gives them if no real node fails or is late."""
+        outcome = self._outcome(num_leaves, server_round)
+        return outcome, self._flows(outcome, server_round)
 
     def start(
         self,

@@ -28,7 +28,6 @@ class Progress:
     ledger: Ledger
     exchange: Exchange | None  # FedAvg has none
 
-    @property
     def num_bytes(self) -> int:
         """About the size of a snapshot."""
         stored = len(self.exchange.needed) if self.exchange else 0

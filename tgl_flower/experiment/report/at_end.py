@@ -11,6 +11,7 @@ from tgl_flower.experiment.report.page import PAGE, page_of
 from tgl_flower.experiment.report.plots import charts_of
 from tgl_flower.experiment.report.runs import STRUCTURE, read_run
 from tgl_flower.experiment.report.structure import structure_of
+from tgl_flower.strategy.checkpoints import replace_whole
 
 REPORT_FILES = STRUCTURE, PAGE
 
@@ -23,20 +24,11 @@ def write_run_report(path: Path, settings: Settings | None) -> None:
         run = read_run(path, path.name)
         if settings is not None and run.num_rounds:
             run = replace(run, structure=structure_of(settings, run.num_rounds))
-            _write(path / STRUCTURE, json.dumps(run.structure).encode())
+            replace_whole(path / STRUCTURE, json.dumps(run.structure).encode())
         groups = grouped([run])
-        _write(path / PAGE, page_of(groups, charts_of(groups)))
+        replace_whole(path / PAGE, page_of(groups, charts_of(groups)))
     except Exception as error:
         log.warning(
             "%s has no %s (%s: %s). Its results are intact, and `tgl report` can draw them.",
             *(path, PAGE, type(error).__name__, error),
         )
-
-
-def _write(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -79,7 +79,7 @@ def read_run(path: Path, name: str) -> Run:
         measure, rounds, scores = _tables(list(lines_of(path)))
     status, error = printable(summary.get("status", "interrupted")), summary.get("error")
     error = error and "\n".join(map(printable, str(error).splitlines()))
-    settings, structure = _by_whole_key(config), _mapping(path / STRUCTURE)
+    settings, structure = _printable_settings(config), _mapping(path / STRUCTURE)
     return Run(printable(name), settings, status, error, measure, rounds, scores, structure)
 
 
@@ -87,6 +87,17 @@ def lines_of(folder: Path) -> Iterator[dict[str, Any]]:
     """The whole lines of a run's `metrics.jsonl`. A kill may have cut off the last."""
     with suppress(FileNotFoundError), (folder / "metrics.jsonl").open("rb") as file:
         yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+
+
+def by_whole_key(nested: Mapping[str, Any], joint: str = ".") -> dict[str, Any]:
+    """Nested values under keys such as `task.lr`."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}{joint}{k}": its for k, its in by_whole_key(value, joint).items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 def full_path(typed: str) -> Path:
@@ -148,12 +159,8 @@ def _tables(lines: list[dict[str, Any]]) -> tuple[str, Table, Table]:
     return measure, rounds, scores
 
 
-def _by_whole_key(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        name = prefix + printable(key)
-        if isinstance(value, dict):
-            flat |= _by_whole_key(value, f"{name}.")
-        else:
-            flat[name] = value if isinstance(value, int | float | None) else printable(value)
-    return flat
+def _printable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        printable(key): value if isinstance(value, int | float | None) else printable(value)
+        for key, value in by_whole_key(config).items()
+    }

@@ -12,7 +12,6 @@ from tgl_flower.app.strategies import gossip_strategy
 from tgl_flower.experiment.report.chart import evenly
 from tgl_flower.protocols import RoundPlan
 from tgl_flower.protocols.traffic import STAGES, Fate, Flow
-from tgl_flower.strategy import GradientGossip
 
 _MOST_ROUNDS = 20  # whose plans are drawn again for the loads
 _MOST_EDGES = 1_000_000  # after which no further plan is
@@ -41,12 +40,7 @@ def structure_of(settings: Settings, num_rounds: int) -> dict[str, Any]:
 def _first_rounds(settings: Settings, count: int) -> Iterator[tuple[RoundPlan, list[Flow]]]:
     strategy, edges = gossip_strategy(settings), 0
     for number in range(1, count + 1):
-        outcome = settings.faults.outcome(
-            strategy.protocol_for, settings.num_leaves, number, settings.seed
-        )
-        flows = outcome.flows
-        if isinstance(strategy, GradientGossip):
-            flows = [f for step in strategy.steps_in(outcome.plan, number) for f in step.flows]
+        outcome, flows = strategy.foreseen(settings.num_leaves, number)
         yield outcome.plan, flows
         edges += sum(len(flow.senders) for flow in flows)
         if edges >= _MOST_EDGES:

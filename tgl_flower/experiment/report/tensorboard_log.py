@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tgl_flower.app.server import Round
-from tgl_flower.experiment.report.runs import lines_of
+from tgl_flower.experiment.report.runs import by_whole_key, lines_of
 from tgl_flower.experiment.summary import line_of
 
 _FLUSH_SECONDS = 10
@@ -31,12 +31,6 @@ def tensorboard_log(path: Path, wanted: bool) -> Iterator[Callable[[Round], None
 
 
 def _log(writer: Any, line: Mapping[str, Any]) -> None:
-    for name, value in line.items():
-        parts = (
-            {f"{name}/{k}": x for k, x in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
-        for tag, number in parts.items():
-            if number is not None and tag != "round":
-                writer.add_scalar(tag, number, line["round"])
+    for tag, number in by_whole_key(line, "/").items():
+        if number is not None and tag != "round":
+            writer.add_scalar(tag, number, line["round"])
