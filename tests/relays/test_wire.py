@@ -50,6 +50,17 @@ def test_an_update_far_below_one_step_is_not_rounded_away(name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+def test_equal_values_far_apart_in_a_large_array_round_independently(name):
+    apart = 1 << 16
+    model = np.full(3 * apart, 0.5 + (2**-9 if name == "bf16" else 0), np.float32)  # half-way
+    model[::128] = 1.0
+    wire, places = Wire(name, [(0, len(model))], 0), 5 + apart * np.arange(3)
+    ups = np.array([rounded(wire, model, version)[places] > model[5] for version in range(400)])
+    assert ups.mean(axis=0) == pytest.approx(0.5, abs=0.1)
+    assert np.corrcoef(ups.T) == pytest.approx(np.eye(3), abs=0.2)
+
+
+@pytest.mark.parametrize("name", FORMATS)
 def test_the_rounding_depends_on_the_seed_the_version_and_the_node_alone(name):
     model = np.random.default_rng(0).normal(size=300).astype(np.float32)
     keys = [(0, 1, 0), (0, 1, 0), (1, 1, 0), (0, 2, 0), (0, 1, 1)]

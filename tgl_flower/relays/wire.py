@@ -43,21 +43,13 @@ class Wire:
         bits = stream(self.seed, Purpose.ROUNDING, version, node).bit_generator
         pieces: list[tuple[NDArray[Any], Any]] = []
         round_piece = _to_int8 if self.format == "int8" else _to_bf16
-        for start, stop, exact in self._pieces(len(model)):
-            if exact:
-                pieces.append((model[start:stop].copy(), None))
-            else:
-                noise = bits.random_raw((stop - start + 3) // 4).view(np.uint16)[: stop - start]
-                pieces.append(round_piece(model[start:stop].astype(np.float32, copy=False), noise))
-        return Compressed(pieces, model.dtype)
-
-    def _pieces(self, size: int) -> Iterator[tuple[int, int, bool]]:
         done = 0
-        for start, stop in [*self.spans, (size, size)]:
+        for start, stop in [*self.spans, (len(model), len(model))]:
             if done < start:
-                yield done, start, True
-            yield from ((at, min(at + _PIECE, stop), False) for at in range(start, stop, _PIECE))
-            done = stop
+                pieces.append((model[done:start].copy(), None))
+            values, done = model[start:stop], stop
+            pieces += [round_piece(*piece) for piece in _with_noise(values, bits)]
+        return Compressed(pieces, model.dtype)
 
 
 @dataclass(frozen=True)
@@ -87,6 +79,21 @@ class Compressed:
         return model
 
 
+def _with_noise(
+    values: NDArray[Any], bits: np.random.BitGenerator
+) -> Iterator[tuple[NDArray[np.float32], NDArray[np.uint16]]]:
+    """An array in pieces, each with a uniform number for every value.
+
+    Drawing them all would be half of the work. So later pieces take the first one's, each shifted
+    by a draw of its own. Any two are still independent, which is all that the variance depends on.
+    """
+    first = bits.random_raw((min(len(values), _PIECE) + 3) // 4).view(np.uint16)
+    for at in range(0, len(values), _PIECE):
+        piece = values[at : at + _PIECE].astype(np.float32, copy=False)
+        shift = bits.random_raw() % 2**16 if at else 0
+        yield piece, first[: len(piece)] + shift
+
+
 def _to_bf16(values: NDArray[Any], noise: NDArray[np.uint16]) -> tuple[NDArray[Any], Any]:
     # The lower half carries into the upper one with just the right probability.
     bits = values.view(np.uint32) + noise
@@ -95,7 +102,9 @@ def _to_bf16(values: NDArray[Any], noise: NDArray[np.uint16]) -> tuple[NDArray[A
 
 
 def _to_int8(values: NDArray[Any], noise: NDArray[np.uint16]) -> tuple[NDArray[Any], Any]:
-    largest = np.maximum.reduceat(np.abs(values), np.arange(0, len(values), _SCALED))
+    # The bits of sizes are in the same order as the sizes, and integers are quicker to compare.
+    sizes = np.abs(values).view(np.int32)
+    largest = np.maximum.reduceat(sizes, np.arange(0, len(values), _SCALED)).view(np.float32)
     scales = np.maximum(largest / 127, _SMALLEST_SCALE)
     steps = values / scales.repeat(_SCALED)[: len(values)]
     steps += noise * np.float32(2**-16)
