@@ -29,6 +29,7 @@ def peak_bytes(work):
 @pytest.mark.parametrize("name", SPARSE)
 def test_no_plan_takes_a_byte_for_each_pair_of_leaves(name):
     faults = Faults(0.1, 0.1, 0.1, join="0-9@2")
+    faults.outcome(lambda _: SPARSE[name], 64, 2, 0)  # or a first import would count too
     assert peak_bytes(lambda: faults.outcome(lambda _: SPARSE[name], LEAVES, 2, 0)) < LEAVES**2
 
 
