@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tgl_flower.experiment.config import RUN_CONFIG_KEYS
+from tgl_flower.experiment.keys import RUN_CONFIG_KEYS
 
 ROOT = Path(__file__).parents[1]
 LAUNCHER = [sys.executable, "-m", "tgl_flower.experiment.launcher"]

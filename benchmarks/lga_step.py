@@ -22,7 +22,8 @@ from torch import Tensor, nn
 
 from benchmarks.rounds import baseline_of, settings_of
 from tgl_flower.app.engines import Engines
-from tgl_flower.app.server import prepare, training
+from tgl_flower.app.preparing import prepare
+from tgl_flower.app.server import training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import Workload

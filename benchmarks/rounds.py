@@ -19,7 +19,7 @@ from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import problem_of, with_choices
 from tgl_flower.data.dataset import load_dataset
-from tgl_flower.experiment.config import jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.protocols import draw_plan
 from tgl_flower.training.examples import Examples
 from tgl_flower.training.hardware import exact_float32

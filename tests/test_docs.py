@@ -16,8 +16,8 @@ from tests.conftest import ROOT
 from tests.docs.commands import Shell, dry_make
 from tests.docs.pages import PAGES, anchors_of, examples_of, links_of
 from tests.docs.snippets import execute, sides_of
-from tgl_flower.experiment import config, launcher
-from tgl_flower.experiment.config import jobs_from_overrides
+from tgl_flower.experiment import composing, launcher
+from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.protocols import read_edge_list
 
 NAMES = [str(page.relative_to(ROOT)) for page in PAGES]
@@ -86,8 +86,8 @@ def shell(tmp_path_factory):
         patch.setattr("tgl_flower.experiment.report.folder.images", lambda chart: {})
         patch.setattr(sys, "path", list(sys.path))
         # Hydra takes as long as a short run does, and many jobs come up more than once.
-        compose, composed = config._compose, cache(lambda items: compose(dict(items)))
-        patch.setattr(config, "_compose", lambda given: deepcopy(composed(tuple(given.items()))))
+        compose, composed = composing._compose, cache(lambda items: compose(dict(items)))
+        patch.setattr(composing, "_compose", lambda given: deepcopy(composed(tuple(given.items()))))
         thresholds = gc.get_threshold()
         gc.set_threshold(100_000)  # collecting Hydra's garbage so often took a tenth of the time
         yield Shell(tmp_path_factory.mktemp("hub"))

@@ -1,8 +1,9 @@
 """Errors whose message is the whole story, so that a front door can show it alone."""
 
 from collections.abc import Collection
-from math import inf
+from math import inf, nan
 from numbers import Integral, Real
+from typing import Self
 
 
 class TGLError(Exception):
@@ -17,10 +18,19 @@ class RunError(TGLError, RuntimeError):
     """A run that started and cannot go on."""
 
 
+class Diverged(RunError):
+    """Training that has blown up, and would only do so again if it were resumed."""
+
+    @classmethod
+    def at(cls, round_number: int, sign: str, lr: float | None) -> Self:
+        """The error for a round in which this `sign` showed it."""
+        return cls(f"Training diverged in round {round_number}: {sign}. Lower lr from {lr:g}.")
+
+
 def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
     """Refuse anything but a whole number from `least` to `most`."""
     whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or not least <= int(str(value)) <= (float("inf") if most is None else most):
+    if not whole or not least <= int(str(value)) <= (inf if most is None else most):
         span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
         raise SettingError(f"{name}={value!r} is out of range. Give a whole number {span}.")
 
@@ -33,11 +43,15 @@ def require_fraction(name: str, value: object) -> None:
         )
 
 
-def require_number(name: str, value: object, zero: bool = False, below: float = inf) -> None:
-    """Refuse anything but a positive number under `below`, or with `zero` that too."""
-    if not isinstance(value, Real) or not (0 < float(value) < below or (zero and value == 0)):
+def require_number(
+    name: str, value: object, zero: bool = False, below: float = inf, most: float = inf
+) -> None:
+    """Refuse anything but a positive number under `below` and up to `most`, or with `zero` that."""
+    number = float(value) if isinstance(value, Real) else nan
+    if not ((number > 0 or (zero and number == 0)) and number < below and number <= most):
         span = "of at least 0" if zero else "above 0"
         span += "" if below == inf else f" and below {below:g}"
+        span += "" if most == inf else f" and at most {most:g}"
         raise SettingError(f"{name}={value!r} is out of range. Give a number {span}.")
 
 

@@ -12,9 +12,10 @@ from torch import nn
 
 from tests import naive, naive_agents
 from tests.app.test_rounds import rounds
-from tgl_flower.app.server import prepare, workload_here
+from tgl_flower.app.preparing import prepare
+from tgl_flower.app.workload import workload_here
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.experiment.config import jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.protocols import Graph
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.training.gradients import Pass, gradients, minibatch

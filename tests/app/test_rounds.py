@@ -11,6 +11,7 @@ from tests import naive
 from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.nodes import Nodes
+from tgl_flower.app.preparing import prepare
 from tgl_flower.app.protocol_settings import (
     PROTOCOLS,
     ELLSettings,
@@ -18,7 +19,7 @@ from tgl_flower.app.protocol_settings import (
     ProtocolSettings,
     TGLSettings,
 )
-from tgl_flower.app.server import prepare, training
+from tgl_flower.app.server import training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.tasks import Task

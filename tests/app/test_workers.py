@@ -19,7 +19,7 @@ from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.memory import require_cluster_room
 from tgl_flower.app.nodes import Nodes
 from tgl_flower.app.own_modules import OwnModules
-from tgl_flower.app.server import prepare
+from tgl_flower.app.preparing import prepare
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.workers import LOST
 from tgl_flower.app.workload import Workload

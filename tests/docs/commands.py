@@ -26,7 +26,7 @@ from tests.docs.scale import small_changes, small_jobs
 from tgl_flower.app import client
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.experiment import cli, flower_app, launcher, resume_command, run_command
-from tgl_flower.experiment.config import jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import jobs_from_overrides, jobs_from_run_config
 
 
 class Shell:

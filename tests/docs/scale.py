@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from tests import generated
-from tgl_flower.app.engines import _require_valid
 from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.app.tasks import TASKS
 from tgl_flower.imports import import_named
@@ -62,7 +61,7 @@ def small_jobs(jobs, preset, hub):
 def _here(job):
     """What a job asks of Ray and of GPUs is checked, and then it does without."""
     if _PLACEMENT & job.overrides.keys():
-        _require_valid(job.settings())
+        job.settings()
     away = {"engine", *_PLACEMENT}
     return replace(job, overrides={k: v for k, v in job.overrides.items() if k not in away})
 

@@ -16,7 +16,8 @@ from tgl_flower.data.dataset import load_dataset
 from tgl_flower.data.source import Source
 from tgl_flower.errors import RunError
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.config import RUN_CONFIG_KEYS, jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.keys import RUN_CONFIG_KEYS
 from tgl_flower.experiment.launcher import free_port
 from tgl_flower.experiment.sweeps import run_jobs
 from tgl_flower.training.models.vision import mlp
@@ -161,7 +162,9 @@ def test_a_run_that_diverges_fails_and_says_why(protocol, lr, tmp_path, capsys):
     summary = summary_of(tmp_path / "run")
     assert summary["status"] == "failed"
     assert "diverged" in summary["error"]
-    assert summary["error"] in capsys.readouterr().err
+    said = capsys.readouterr()
+    assert summary["error"] in said.err
+    assert "tgl resume" not in said.out
 
 
 def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from tgl_flower.experiment.config import jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
 
 
 def test_the_cluster_file_follows_rays_schema(root):

@@ -11,7 +11,7 @@ from tgl_flower.app.protocol_settings import settings_class
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.config import jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import jobs_from_overrides, jobs_from_run_config
 from tgl_flower.protocols import draw_plan
 
 MODULE = """

@@ -15,7 +15,7 @@ from tests.experiment.test_front_doors import FLWR, TGL, watched
 from tests.protocols.reference import BASE_EDGES, ELL_EDGES, TGL_EDGES
 from tgl_flower.app.strategies import with_budgets
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.config import Job, jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import Job, jobs_from_overrides, jobs_from_run_config
 
 METHODS = "lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"
 PRESET = f"""

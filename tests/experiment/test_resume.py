@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from tgl_flower.experiment.cli import main
-from tgl_flower.strategy.checkpoints import claim
+from tgl_flower.files import claim
 
 SMALL = "num_leaves=12 eval_every=3 seed=2"
 HARD = (

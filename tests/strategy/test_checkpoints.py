@@ -9,8 +9,9 @@ from tests.strategy.apps import models_of, start_arrays, stepping_app
 from tests.strategy.test_lga import gradient_app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.errors import SettingError
+from tgl_flower.files import claim
 from tgl_flower.strategy import LGA, TGL, Faults, FrugalTGL, Gossip
-from tgl_flower.strategy.checkpoints import Checkpoints, Snapshot, claim
+from tgl_flower.strategy.checkpoints import Checkpoints, Snapshot
 
 MAKERS = {
     "tgl": lambda **more: TGL(weighted_by_key="num-examples", **more),

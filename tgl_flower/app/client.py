@@ -13,9 +13,10 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from tgl_flower.app.scoring import score
+from tgl_flower.app.workers import DIVERGED
 from tgl_flower.app.workload import Workload
 from tgl_flower.data.cohort import cohort_of
-from tgl_flower.errors import RunError, SettingError, TGLError
+from tgl_flower.errors import Diverged, SettingError, TGLError
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Outbox
@@ -34,7 +35,8 @@ def _plain_errors(message: Message, context: Context, call_next: ClientAppCallab
     try:
         return call_next(message, context)
     except TGLError as error:
-        return Message(Error(code=0, reason=str(error)), reply_to=message)
+        code = DIVERGED if isinstance(error, Diverged) else 0
+        return Message(Error(code, str(error)), reply_to=message)
 
 
 app = ClientApp(mods=[_plain_errors])
@@ -138,12 +140,9 @@ def _trained(
     metrics.update({"leaves": len(leaves), "loss-sum": losses})
 
 
-def _diverged(message: Message, what: str) -> RunError:
+def _diverged(message: Message, what: str) -> Diverged:
     number, lr = message.content["config"]["server-round"], _workload(message).sgd.training.lr
-    return RunError(
-        f"Training diverged in round {number!s}: the {what} is no longer finite. "
-        f"Lower lr from {lr:g}."
-    )
+    return Diverged.at(int(str(number)), f"the {what} is no longer finite", lr)
 
 
 def _pull(ticket: Ticket, recipes: Sequence[Recipe]) -> tuple[Network, Callable[[int], Vector]]:

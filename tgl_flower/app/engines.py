@@ -15,10 +15,6 @@ from tgl_flower.app.protocol_settings import RelaySettings
 from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.errors import (
     SettingError,
-    require_choice,
-    require_count,
-    require_fraction,
-    require_number,
 )
 from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
@@ -51,7 +47,6 @@ class FlowerEngine:
 
     def grid_for(self, settings: Settings) -> Grid:
         """The nodes that a job runs on."""
-        _require_valid(settings)
         if is_simulation(self.grid):
             wait_for_engine(self.grid)
             from tgl_flower.app.flower_pool import require_placeable
@@ -82,7 +77,6 @@ class Engines(ExitStack):
 
     def grid_for(self, settings: Settings) -> Grid:
         """The nodes that a job runs on."""
-        _require_valid(settings)
         if settings.engine == "ray":
             return self._on_ray(settings).lanes([settings])[0](settings)
         find_device(settings.device)
@@ -98,7 +92,6 @@ class Engines(ExitStack):
         asked = {tuple(getattr(job, name) for name in names) for job in every}
         if len(asked) > 1 or len({*filter(None, map(_relays_on_gpus, every))}) > 1:
             return [self.grid_for]
-        _require_valid(first)
         engine = self._on_ray(first)
         try:
             return engine.lanes(every)
@@ -130,22 +123,3 @@ def _relays_on_gpus(settings: Settings) -> tuple[int | None, float] | None:
     if not isinstance(protocol, RelaySettings) or not protocol.relay_num_gpus:
         return None
     return protocol.relay_actors, protocol.relay_num_gpus
-
-
-def _require_valid(settings: Settings) -> None:
-    require_choice("device", settings.device, ("cpu", "cuda"))
-    require_number("timeout", settings.timeout)
-    for name in RAY_ONLY:
-        if (value := getattr(settings, name)) is None:
-            continue
-        if settings.engine != "ray":
-            raise SettingError(f"{name}={value} is for Ray. Add engine=ray, or set it to null.")
-        if name == "leaf_num_gpus":
-            require_fraction(name, value)
-        elif name != "ray_address":
-            require_count(name, value)
-    share = settings.leaf_num_gpus
-    if share is not None and share < 0.01 and (share or settings.device == "cuda"):
-        raise SettingError(
-            f"leaf_num_gpus={share:g} is too little of a GPU. Give 0.01 to 1, or null to choose."
-        )

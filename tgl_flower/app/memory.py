@@ -11,31 +11,29 @@ from tgl_flower.app.protocol_settings import (
     RelaySettings,
 )
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.strategies import protocol_of
-from tgl_flower.app.workload import Workload
+from tgl_flower.app.strategies import first_plan, protocol_of
+from tgl_flower.app.workload import Workload, workload_here
 from tgl_flower.data.memory import require_memory
 from tgl_flower.errors import SettingError
-from tgl_flower.protocols import RoundPlan, draw_plan
+from tgl_flower.protocols import RoundPlan
 
 _OBSERVING = 8  # models: the start, the mean in its forms, and the moments
 _IN_TRAINING = 4  # copies of a group: loaded, its gradients, and two waiting to be summed
 
 
-def require_room(settings: Settings, workload: Workload, plan: RoundPlan) -> None:
+def require_room(settings: Settings) -> None:
     """Refuse a run whose part on this machine cannot fit in its free memory."""
     if settings.ray_address:
-        model = 4 * workload.state.size
+        model = 4 * workload_here(settings).state.size
         what = f"The driver, with {_OBSERVING} models of {model / 1e6:,.1f} MB,"
         require_memory(_OBSERVING * model, what, "Use a smaller model, or a larger machine.")
     else:
-        require_memory(*_estimate(settings, workload, plan, torch.get_num_threads()))
+        require_memory(*_estimate(settings, torch.get_num_threads()))
 
 
 def require_cluster_room(settings: Settings, nodes: Sequence[int], jobs: int = 1) -> None:
     """Refuse a run that cannot fit in its share of nodes with these bytes of memory."""
-    workload = Workload.build(Workload.describe(settings, device="cpu"))
-    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
-    size, what, way_out = _estimate(settings, workload, plan, cores=len(nodes))
+    size, what, way_out = _estimate(settings, cores=len(nodes))
     if size * jobs > sum(nodes):
         shared = f", for {jobs} jobs at once: lower parallel_jobs" if jobs > 1 else ""
         raise SettingError(
@@ -44,10 +42,9 @@ def require_cluster_room(settings: Settings, nodes: Sequence[int], jobs: int = 1
         )
 
 
-def _estimate(
-    settings: Settings, workload: Workload, plan: RoundPlan, cores: int
-) -> tuple[int, str, str]:
+def _estimate(settings: Settings, cores: int) -> tuple[int, str, str]:
     """The bytes, what they are for, and how to need fewer."""
+    workload, plan = workload_here(settings), first_plan(settings)
     path, batch = workload.sgd.path, workload.sgd.training.batch_size
     model = 4 * workload.state.size
     # A relay's model of the last stage, and that of the stage being summed.
@@ -74,12 +71,12 @@ def _estimate(
 
 def _kept_apart(settings: Settings, plan: RoundPlan) -> int:
     """About how many leaves' own models are stored at once, because they are late or stranded."""
-    faults, given = settings.faults, settings.protocol
-    share = faults.stragglers if getattr(given, "asynchronous", False) else 0
+    faults = settings.faults
+    share = faults.stragglers if getattr(settings.protocol, "asynchronous", False) else 0
     if plan.tiered:
         share += faults.message_loss
     if plan.tiered and faults.relay_drop:
-        asks_another = faults.retry and given.name != "hierarchical"
+        asks_another = faults.retries(protocol_of(settings), plan)
         share += 1 if plan.push.shape[0] == 1 else 0 if asks_another else faults.relay_drop
     return round(min(1, share) * len(set(plan.push.indices))) if share else 0
 
@@ -88,7 +85,7 @@ def relays_fit_on_gpu(settings: Settings, workload: Workload) -> bool:
     """Whether relays in this process may share the leaves' GPU, so that no model leaves it."""
     if settings.engine != "local" or settings.device != "cuda":
         return False
-    relays = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed).push.shape[0]
+    relays = first_plan(settings).push.shape[0]
     # By its whole memory, not what is free, so that one seed gives one result.
     half = torch.cuda.get_device_properties(0).total_memory / 2
     return bool((2 * relays + _OBSERVING) * 4 * workload.state.size < half)

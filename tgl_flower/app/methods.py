@@ -14,9 +14,8 @@ from tgl_flower.app.nodes import Nodes, metrics_of
 from tgl_flower.app.protocol_settings import GradientSettings
 from tgl_flower.app.scoring import Evaluation
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.strategies import gossip_strategy, protocol_of, runs_on_relays
+from tgl_flower.app.strategies import first_plan, gossip_strategy, runs_on_relays
 from tgl_flower.app.workload import Workload
-from tgl_flower.protocols import draw_plan
 from tgl_flower.protocols.ledger import Ledger
 from tgl_flower.relays.exchange import Observation
 from tgl_flower.relays.moments import Moments
@@ -130,7 +129,7 @@ class _Federated:
         self.progress = Progress(layout, Ledger(layout.num_bytes, settings.network), None)
         speeds = LeafSpeeds(None, settings.network, settings.faults, settings.seed)
         self._slowest = float(speeds(settings.num_leaves).max())
-        self._flows = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed).flows
+        self._flows = first_plan(settings).flows
         self._nodes = nodes
         self._held_out = bool(settings.task.held_out)
         self._measured = measured

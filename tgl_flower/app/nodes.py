@@ -10,9 +10,9 @@ from typing import Any, Self
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from tgl_flower.app.workers import LOST, START_SECONDS, Workers
+from tgl_flower.app.workers import DIVERGED, LOST, START_SECONDS, Workers
 from tgl_flower.app.workload import Workload
-from tgl_flower.errors import RunError
+from tgl_flower.errors import Diverged, RunError
 from tgl_flower.strategy.flower_private import is_simulation
 from tgl_flower.strategy.hosting import wait_for_engine
 from tgl_flower.strategy.membership import settled_nodes
@@ -82,7 +82,8 @@ class Nodes:
         in_order = in_node_order(replies, self.cohorts)
         for reply in in_order:
             if reply.has_error():
-                raise RunError(str(reply.error.reason))
+                kind = Diverged if reply.error.code == DIVERGED else RunError
+                raise kind(str(reply.error.reason))
         return in_order
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tgl_flower.app.own_modules import OwnModules
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.workload import Workload, trial_rows
+from tgl_flower.app.workload import Workload, trial_rows, workload_here
 from tgl_flower.data.cohort import cohort_of, cut_to
 from tgl_flower.data.dataset import Dataset
 from tgl_flower.imports import is_import_path
@@ -32,7 +32,7 @@ class Parcel:
     @classmethod
     def packer(cls, settings: Settings, num_nodes: int, threads: int) -> Callable[[int], "Parcel"]:
         """A way to cut any node's, now or after a restart, from the job as it is now."""
-        whole, task = Workload.build(Workload.describe(settings, device="cpu")), settings.task
+        whole, task = workload_here(settings), settings.task
         modules = OwnModules(Path.cwd()) if is_import_path(task.model) or task.loss else None
         state = whole.state.model.state_dict()
         weights = {name: value for name, value in state.items() if isinstance(value, Tensor)}

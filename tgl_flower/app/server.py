@@ -3,30 +3,25 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import isfinite, log, nan
-from pathlib import Path
 from typing import Any, cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord
 from flwr.serverapp import Grid
 
-from tgl_flower.app.memory import require_room
 from tgl_flower.app.methods import Method, Mixing, start_method
 from tgl_flower.app.nodes import Nodes
 from tgl_flower.app.scoring import Evaluation
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.strategies import protocol_of, with_budgets
-from tgl_flower.app.workload import Workload, with_choices
-from tgl_flower.errors import RunError, SettingError
-from tgl_flower.protocols import draw_plan
+from tgl_flower.app.strategies import goal_of
+from tgl_flower.app.workload import Workload, workload_here
+from tgl_flower.errors import Diverged
 from tgl_flower.protocols.ledger import Cost
 from tgl_flower.strategy.checkpoints import Snapshot
-from tgl_flower.strategy.goal import Goal
 from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.training.models.factory import MODELS
 
-_QUICK_PLAN_LEAVES = 20_000
 # A round whose cross-entropy is this many times that of blind guessing has blown up, finite or not.
 _DIVERGED = 10
 _HUGE_LOSS = 1e6  # likewise, for a model or a loss whose usual values are unknown
@@ -47,46 +42,6 @@ class Round:
     progress: Progress  # for a checkpoint, until the next round begins
 
 
-def absolute(setting: str, path: str) -> Path:
-    """The full path that a setting names."""
-    try:
-        full = Path(path).expanduser().resolve()
-        full.exists()  # raises for a name that no file can have
-    except (OSError, RuntimeError) as error:
-        raise SettingError(f"{setting}={path} is not a usable path ({error}). Change it.") from None
-    return full
-
-
-def prepare(settings: Settings) -> Settings:
-    """Check the settings against the data, and fill in those left open. Nothing is trained."""
-    # Whichever is quicker goes first: the protocol's checks draw a plan, and the data's read it.
-    checks = [with_budgets, _with_data]
-    for check in checks if settings.num_leaves <= _QUICK_PLAN_LEAVES else checks[::-1]:
-        settings = check(settings)
-    plan = draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
-    require_room(settings, workload_here(settings), plan)
-    return settings
-
-
-def _with_data(settings: Settings) -> Settings:
-    goal = _goal(settings)
-    # Workers have working directories of their own.
-    files = {name: getattr(settings.task, name) for name in ("data", "weights")}
-    full = {name: absolute(name, path) for name, path in files.items() if path}
-    found: dict[str, Any] = {name: str(path) for name, path in full.items() if path.exists()}
-    settings = replace(settings, task=replace(settings.task, **found))
-    task = with_choices(settings.task, settings.num_leaves, settings.seed)
-    settings = replace(settings, task=task)
-    if goal.target_accuracy is not None and workload_here(settings).data.encoding.classes is None:
-        raise SettingError("target_accuracy needs classes, and this is a regression. Leave it out.")
-    return settings
-
-
-def workload_here(settings: Settings) -> Workload:
-    """The workload, for the server. The nodes may have a GPU where it has none."""
-    return Workload.build(Workload.describe(settings, device="cpu"))
-
-
 @contextmanager
 def training(
     grid: Grid, settings: Settings, snapshot: Snapshot | None = None
@@ -100,7 +55,7 @@ def training(
     with closing(start_method(settings, nodes, arrays, workload_here(settings))) as method:
         first = snapshot.round_number + 1 if snapshot else 1
         arrays = method.restore(snapshot) if snapshot else arrays
-        _goal(settings).require_affordable(method.total_after, first)
+        goal_of(settings).require_affordable(method.total_after, first)
         yield _rounds(settings, nodes, method, arrays, config, first)
 
 
@@ -112,7 +67,7 @@ def _rounds(
     config: ConfigRecord,
     first: int,
 ) -> Iterator[Round]:
-    goal, progress = _goal(settings), method.progress
+    goal, progress = goal_of(settings), method.progress
     for number in range(first, settings.num_rounds + 1):
         began = time.perf_counter()
         replies = nodes.ask(method.strategy.configure_train(number, arrays, config, nodes.grid))
@@ -134,10 +89,6 @@ def _rounds(
             return
 
 
-def _goal(settings: Settings) -> Goal:
-    return Goal(settings.target_accuracy, settings.max_bytes)
-
-
 def _require_converging(settings: Settings, number: int, loss: float, mixing: Mixing) -> None:
     task, classes = settings.task, workload_here(settings).data.encoding.classes
     limit, beside = _HUGE_LOSS, ""
@@ -146,4 +97,4 @@ def _require_converging(settings: Settings, number: int, loss: float, mixing: Mi
         limit, beside = _DIVERGED * guessing, f", where guessing gives {guessing:.3g}"
     if loss > limit or not isfinite(mixing.cd_before + mixing.cd_after):
         sign = f"the loss is {loss:.3g}{beside}" if loss > limit else "the models have overflowed"
-        raise RunError(f"Training diverged in round {number}: {sign}. Lower lr from {task.lr:g}.")
+        raise Diverged.at(number, sign, task.lr)

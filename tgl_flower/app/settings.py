@@ -6,12 +6,23 @@ from importlib.util import find_spec
 from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
 from tgl_flower.app.tasks import Task
 from tgl_flower.declaration import setting
-from tgl_flower.errors import SettingError, require_choice, require_count, require_number
+from tgl_flower.errors import (
+    SettingError,
+    require_choice,
+    require_count,
+    require_fraction,
+    require_number,
+)
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
 from tgl_flower.relays.wire import FORMATS
 
 RAY_ONLY = "ray_address", "num_workers", "leaf_num_gpus", "parallel_jobs"
+# These say where a run goes and what it keeps, and leave its results as they are.
+INCIDENTAL = [
+    *("checkpoints", "tensorboard", "timeout", "device", "engine", *RAY_ONLY),
+    *("protocol.relay_actors", "protocol.relay_num_gpus", "protocol.relay_timeout"),
+]
 
 
 @dataclass
@@ -62,11 +73,31 @@ class Settings:
         require_count("num_rounds", self.num_rounds)
         require_count("eval_every", self.eval_every)
         require_count("seed", self.seed, least=0)
+        require_number("timeout", self.timeout)
+        require_choice("device", self.device, ["cpu", "cuda"])
         require_choice("precision", self.precision, ["fp32", "bf16"])
         require_choice("wire", self.wire, FORMATS)
         require_choice("engine", self.engine, ["local", "ray"])
+        self._check_ray()
         if self.tensorboard and find_spec("tensorboard") is None:
             raise SettingError(
                 "tensorboard=true needs TensorBoard, which is not installed. Run "
                 "`pip install 'tgl-flower[tensorboard]'`, or set it to false."
+            )
+
+    def _check_ray(self) -> None:
+        for name in RAY_ONLY:
+            if (value := getattr(self, name)) is None:
+                continue
+            if self.engine != "ray":
+                raise SettingError(f"{name}={value} is for Ray. Add engine=ray, or set it to null.")
+            if name == "leaf_num_gpus":
+                require_fraction(name, value)
+            elif name != "ray_address":
+                require_count(name, value)
+        share = self.leaf_num_gpus
+        if share is not None and share < 0.01 and (share or self.device == "cuda"):
+            raise SettingError(
+                f"leaf_num_gpus={share:g} is too little of a GPU. Give 0.01 to 1, or null to "
+                "choose."
             )

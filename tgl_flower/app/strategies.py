@@ -23,10 +23,11 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import SettingError, TGLError, require_count
 from tgl_flower.imports import import_named, is_import_path
-from tgl_flower.protocols import GraphFamily, Protocol, RoundPlan, Tiered, read_edge_list
+from tgl_flower.protocols import GraphFamily, Protocol, RoundPlan, Tiered, draw_plan, read_edge_list
 from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
 from tgl_flower.strategy import TGL, FrugalTGL, Gossip
+from tgl_flower.strategy.goal import Goal
 from tgl_flower.strategy.hosting import MAX_ACTORS
 from tgl_flower.updates.graphs import GRAPHS
 
@@ -64,6 +65,16 @@ def protocol_of(settings: Settings) -> Protocol:
     if isinstance(settings.protocol, RelaySettings):
         return gossip_strategy(settings).protocol_for(settings.num_leaves)
     return Tiered(1, settings.num_leaves, 0, 1)
+
+
+def first_plan(settings: Settings) -> RoundPlan:
+    """The plan of round 1, which stands for the size of them all."""
+    return draw_plan(protocol_of(settings), settings.num_leaves, 1, settings.seed)
+
+
+def goal_of(settings: Settings) -> Goal:
+    """What may end the run before its last round."""
+    return Goal(settings.target_accuracy, settings.max_bytes)
 
 
 def with_budgets(settings: Settings) -> Settings:

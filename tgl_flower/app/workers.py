@@ -9,6 +9,7 @@ from flwr.app import Message
 from tgl_flower.errors import RunError
 
 LOST = 5  # Flower's error code for a node that is unavailable
+DIVERGED = 1000  # the built-in ClientApp's own, well clear of Flower's
 START_SECONDS = 300  # for a worker to be placed, import PyTorch and load its data
 
 

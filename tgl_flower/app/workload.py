@@ -103,6 +103,11 @@ class Workload:
         return cls(data, state, sgd, judges, notes)
 
 
+def workload_here(settings: Settings) -> Workload:
+    """The workload, for the server. The nodes may have a GPU where it has none."""
+    return Workload.build(Workload.describe(settings, device="cpu"))
+
+
 class _Recent(threading.local):
     """Each thread keeps its latest workloads, so that parallel jobs do not evict each other's."""
 

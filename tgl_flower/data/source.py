@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tgl_flower.declaration import setting
-from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.errors import SettingError, require_choice, require_count, require_number
 
 PARTITIONS = ("iid", "dirichlet", "column", "classes")
 
@@ -30,17 +30,12 @@ class Source:
     def __post_init__(self) -> None:
         require_choice("target", self.target, ("auto", "classes", "number"))
         require_choice("partition", self.partition, PARTITIONS)
-        if not 0 < self.alpha <= 1e30:
-            raise SettingError(f"alpha={self.alpha} is out of range. Give a number in (0, 1e30].")
+        require_number("alpha", self.alpha, most=1e30)
         if self.partition == "column" and not self.column:
             raise SettingError("partition=column needs column. Name the column to deal rows by.")
-        if not 0 < self.test_fraction < 1:
-            raise SettingError(
-                f"test_fraction={self.test_fraction} is out of range. Give a number in (0, 1)."
-            )
-        for name, share in (("validation", self.validation), ("held_out", self.held_out)):
-            if not 0 <= share < 1:
-                raise SettingError(f"{name}={share} is out of range. Give a number in [0, 1).")
+        require_number("test_fraction", self.test_fraction, below=1)
+        require_number("validation", self.validation, zero=True, below=1)
+        require_number("held_out", self.held_out, zero=True, below=1)
         if self.values_per_leaf is not None:
             require_count("values_per_leaf", self.values_per_leaf)
         if self.image_size is not None:

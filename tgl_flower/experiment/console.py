@@ -11,8 +11,9 @@ from rich.progress import Progress
 from rich.table import Table
 
 from tgl_flower.app.protocol_settings import AveragingSettings
-from tgl_flower.app.server import Round, workload_here
+from tgl_flower.app.server import Round
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.workload import workload_here
 from tgl_flower.experiment.summary import Summary
 
 _QUIET_SECONDS = 10

@@ -9,7 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from tgl_flower.app.engines import FlowerEngine
 from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.experiment.config import jobs_from_run_config
+from tgl_flower.experiment.jobs import jobs_from_run_config
 from tgl_flower.experiment.resuming import resume_all
 from tgl_flower.experiment.sweeps import run_jobs
 

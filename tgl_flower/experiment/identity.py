@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tgl_flower.app.server import workload_here
 from tgl_flower.app.settings import Settings
-from tgl_flower.experiment.config import MAY_CHANGE
+from tgl_flower.app.workload import workload_here
+from tgl_flower.experiment.keys import MAY_CHANGE
 from tgl_flower.experiment.report.runs import by_whole_key
 
 

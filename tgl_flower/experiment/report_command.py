@@ -2,6 +2,8 @@
 
 import argparse
 
+from tgl_flower.files import absolute
+
 _EXAMPLES = """examples:
   tgl report runs/first
   tgl report runs/first runs/sweep --out figures"""
@@ -31,9 +33,9 @@ def carry_out(arguments: argparse.Namespace) -> None:
     from tgl_flower.experiment.report.folder import write_report
     from tgl_flower.experiment.report.groups import grouped, warnings_of
     from tgl_flower.experiment.report.page import PAGE
-    from tgl_flower.experiment.report.runs import full_path, printable, read_runs
+    from tgl_flower.experiment.report.runs import printable, read_runs
 
-    groups, out = grouped(read_runs(arguments.folders)), full_path(arguments.out)
+    groups, out = grouped(read_runs(arguments.folders)), absolute("--out", arguments.out)
     write_report(groups, out)
     for warning in warnings_of(groups):
         print(f"Warning: {warning}")

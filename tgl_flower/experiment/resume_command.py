@@ -4,7 +4,8 @@ import argparse
 import textwrap
 
 from tgl_flower.app.signals import stop_like_ctrl_c
-from tgl_flower.experiment.config import MAY_CHANGE, jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
+from tgl_flower.experiment.keys import MAY_CHANGE
 
 _EXAMPLES = """examples:
   tgl resume runs/first

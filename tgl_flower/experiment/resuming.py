@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from tgl_flower.app.engines import Engine
-from tgl_flower.app.server import absolute, prepare, training
+from tgl_flower.app.preparing import prepare
+from tgl_flower.app.server import training
 from tgl_flower.app.settings import RAY_ONLY, Settings
+from tgl_flower.app.strategies import goal_of
 from tgl_flower.errors import RunError, SettingError, TGLError
-from tgl_flower.experiment.config import Job, jobs_from_overrides, recorded_settings
+from tgl_flower.experiment.composing import recorded_settings
 from tgl_flower.experiment.console import Display
+from tgl_flower.experiment.jobs import Job, jobs_from_overrides
 from tgl_flower.experiment.run_folder import RunFolder, job_folder, read_config
 from tgl_flower.experiment.runner import checkpoints_of, follow
 from tgl_flower.experiment.sweeps import listed_jobs, run_jobs, without_flowers_chatter
-from tgl_flower.strategy.checkpoints import claim
-from tgl_flower.strategy.goal import Goal
+from tgl_flower.files import absolute, claim
 
 
 def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
@@ -71,7 +73,7 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
         with training(engine.grid_for(settings), settings, snapshot) as rounds:
             folder = RunFolder(path, settings, done, lock)
             display.say(f"Resuming {path} after round {done}.")
-            follow(rounds, settings, folder, checkpoints, display)
+            follow(rounds, settings, folder, checkpoints if settings.checkpoints else None, display)
     finally:
         lock.release()
     display.table({settings.protocol.name: folder.summary})
@@ -81,7 +83,7 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
 def _require_room_to_go_on(path: Path, summary: Mapping[str, Any], settings: Settings) -> None:
     """One more round would overwrite what a finished run took to reach its target."""
     accuracy = (summary["accuracy"] or {}).get("mean")
-    if Goal(settings.target_accuracy).is_reached(accuracy):
+    if goal_of(settings).is_reached(accuracy):
         raise SettingError(
             f"{path} is at an accuracy of {accuracy:.3f}, which meets target_accuracy="
             f"{settings.target_accuracy}. Raise that, or give target_accuracy=null."

@@ -8,7 +8,8 @@ from typing import Any
 from tgl_flower.app.protocol_settings import PROTOCOLS, AveragingSettings
 from tgl_flower.app.signals import stop_like_ctrl_c
 from tgl_flower.app.tasks import TASKS
-from tgl_flower.experiment.config import FIELDS, declared, jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
+from tgl_flower.experiment.keys import FIELDS, declared
 
 _EXAMPLES = """examples:
   tgl run task=digits protocol=tgl protocol.num_relays=20 num_rounds=30 seed=1 out=runs/first

@@ -15,15 +15,16 @@ from filelock import BaseFileLock
 from omegaconf import OmegaConf
 from safetensors.numpy import save
 
-from tgl_flower.app.server import Round, workload_here
+from tgl_flower.app.server import Round
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
+from tgl_flower.app.workload import workload_here
 from tgl_flower.errors import RunError, SettingError, require_known_format
 from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
 from tgl_flower.experiment.report.runs import FORMAT_VERSION
 from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
+from tgl_flower.files import claim, replace_whole, sync, unwritable
 from tgl_flower.protocols import Tiered, theory
-from tgl_flower.strategy.checkpoints import claim, replace_whole, sync, unwritable
 
 _LINES = "metrics.jsonl", "leaves.jsonl"
 _FILES = (

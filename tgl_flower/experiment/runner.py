@@ -9,14 +9,16 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from tgl_flower.app.engines import GridFor
-from tgl_flower.app.server import Round, absolute, prepare, training
+from tgl_flower.app.preparing import prepare
+from tgl_flower.app.server import Round, training
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.signals import stop_requested, stopping_between_rounds
-from tgl_flower.errors import TGLError
+from tgl_flower.errors import Diverged, TGLError
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.identity import identity_of
 from tgl_flower.experiment.report.tensorboard_log import tensorboard_log
 from tgl_flower.experiment.run_folder import RunFolder, new_folder, require_free
+from tgl_flower.files import absolute
 from tgl_flower.strategy.checkpoints import Checkpoints
 
 
@@ -47,14 +49,15 @@ def run_job(
     """Run prepared settings. The folder is made only once the nodes and relays are ready."""
     with training(grid, settings) as rounds:
         folder = make_folder()
-        follow(rounds, settings, folder, checkpoints_of(folder.path, settings), display)
+        checkpoints = checkpoints_of(folder.path, settings) if settings.checkpoints else None
+        follow(rounds, settings, folder, checkpoints, display)
 
 
 def follow(
     rounds: Iterator[Round],
     settings: Settings,
     folder: RunFolder,
-    checkpoints: Checkpoints,
+    checkpoints: Checkpoints | None,
     display: Display,
 ) -> None:
     """Record the rounds as they end, with a checkpoint now and then and when the run stops."""
@@ -68,7 +71,7 @@ def follow(
                 stopping = bool(done.ends_by) or stop_requested.is_set()
                 if done.ends_by:  # first, so that a last checkpoint always has its summary
                     folder.finish("finished")
-                if settings.checkpoints and (stopping or checkpoints.due(done.progress.num_bytes)):
+                if checkpoints and (stopping or checkpoints.due(done.progress.num_bytes)):
                     folder.flush()
                     checkpoints.save(done.progress.snapshot(done.number, done.mean_model))
                 if stopping and not done.ends_by:
@@ -91,7 +94,7 @@ def _end_early(folder: RunFolder, error: BaseException, display: Display) -> Non
             folder.finish("failed", explain(error))
         else:
             folder.finish("interrupted")
-    if "diverged" not in str(error):  # it would only do so again
+    if not isinstance(error, Diverged):
         display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
 
 

@@ -10,7 +10,8 @@ from torch import nn
 
 from tgl_flower.app.workload import problem_of
 from tgl_flower.data.encoding import Encoding
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import SettingError, require_known_format
+from tgl_flower.experiment.report.runs import FORMAT_VERSION
 from tgl_flower.training.models.factory import start_model
 from tgl_flower.training.models.weights import load_weights
 
@@ -44,6 +45,7 @@ def load_model(folder: str | Path) -> SavedModel:
             f"{folder} holds no saved model: {error.filename} cannot be read. Give the folder of "
             "one run that finished a round."
         ) from error
+    require_known_format(folder, config.format_version, FORMAT_VERSION)
     # The seed matters for what a state dict does not hold, such as an unsaved random buffer.
     module = start_model(config.task.model, problem_of(encoding), config.seed, config.task.norm)
     load_weights(module, folder / "model.safetensors", encoding.num_outputs)

@@ -12,12 +12,12 @@ from pathlib import Path
 from threading import Lock
 
 from tgl_flower.app.engines import Engine, GridFor
-from tgl_flower.app.server import prepare
+from tgl_flower.app.preparing import prepare
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.signals import stop_requested
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.experiment.config import Job
 from tgl_flower.experiment.console import Display
+from tgl_flower.experiment.jobs import Job
 from tgl_flower.experiment.run_folder import RunFolder, job_folder, new_folder, require_free
 from tgl_flower.experiment.runner import explain, out_of, run_alone, run_job
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import ceil, inf
 
-from tgl_flower.errors import SettingError, require_fraction, require_number
+from tgl_flower.errors import require_number
 
 # The relays that each of some senders pushes to.
 Targets = Mapping[int, Collection[int]]
@@ -28,9 +28,7 @@ class Patience:
     deadline: float | None = None
 
     def __post_init__(self) -> None:
-        require_fraction("quorum", self.quorum)
-        if not self.quorum:
-            raise SettingError("quorum=0 would wait for no model. Give a number above 0, up to 1.")
+        require_number("quorum", self.quorum, most=1)
         if self.deadline is not None:
             require_number("deadline", self.deadline)
 

@@ -64,6 +64,10 @@ class Faults:
         slow = _share(self.stragglers, np.ones(num_leaves, bool), stream(seed, Purpose.STRAGGLERS))
         return np.where(slow, self.slowdown, 1.0)
 
+    def retries(self, protocol: Protocol, plan: RoundPlan) -> bool:
+        """Whether a leaf asks another relay. In hierarchical FL it belongs to one for good."""
+        return self.retry and plan.tiered and not isinstance(protocol, Hierarchical)
+
     def telling_rounds(self) -> list[int]:
         """The first round with each set of members."""
         events = Churn.read(self.join, self.leave).events
@@ -94,8 +98,7 @@ class Faults:
         down = _share(self.relay_drop, np.ones(plan.push.shape[0], bool), rng)
         if not plan.tiered:
             down = offline = down | offline
-        # Each leaf of hierarchical FL belongs to one server for good.
-        retry = self.retry and plan.tiered and not isinstance(protocol, Hierarchical)
+        retry = self.retries(protocol, plan)
         arriving, flows = _struck(plan, offline, down, self.message_loss, retry, rng)
         drawn, deaf = plan.push.sum(axis=0) > 0, np.diff(arriving.pull.indptr) == 0
         marked = ~present, offline | ~members, drawn & deaf & ~offline, down

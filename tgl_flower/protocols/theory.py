@@ -45,9 +45,8 @@ def betas(protocol: Tiered, num_leaves: int) -> Betas:
     require_count("num_leaves", num_leaves, least=protocol.push_budget)
     if not _has_betas(protocol):
         raise SettingError(
-            f"The beta factors hold for one hop of random gossip or of the balanced ring, not for "
-            f" {protocol}. "
-            "Use mean_spectral_gap."
+            "The beta factors hold for one hop of random gossip or of the balanced ring, not for "
+            f"{protocol}. Use mean_spectral_gap."
         )
     graph = cast(str | None, protocol.gossip_graph)
     factors = Candidates.of(num_leaves, protocol.sampling, *protocol.budgets).factors(graph)

@@ -4,7 +4,6 @@ A checkpoint is written under another name and then renamed, so it is whole or n
 """
 
 import json
-import os
 import shutil
 import time
 import zlib
@@ -16,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
-from filelock import BaseFileLock, FileLock, Timeout
 from numpy.typing import NDArray
 
 from tgl_flower.errors import RunError, SettingError, require_known_format
+from tgl_flower.files import sync, write_durably
 
 log = getLogger("flwr")
 
@@ -155,51 +154,6 @@ class Checkpoints:
                     f"The run in {self._folder} was started with {name}={then}, and now has "
                     f"{name}={now}. Put it back, or start a new run in another folder."
                 )
-
-
-def claim(folder: Path) -> BaseFileLock:
-    """Keep other runs out of a folder, until the lock is released or this process ends."""
-    lock = FileLock(folder / ".lock", blocking=False, thread_local=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise SettingError(
-            f"Another run is using {folder}. Wait for it to end, stop it, or use another folder."
-        ) from None
-    except OSError as error:
-        raise unwritable(folder, error) from error
-    return lock
-
-
-def unwritable(folder: Path, error: OSError) -> SettingError:
-    """The refusal of a folder that cannot be made."""
-    return SettingError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.")
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    """Write a file that a power cut will not take back."""
-    path.write_bytes(data)
-    sync(path)
-
-
-def replace_whole(path: Path, data: bytes) -> None:
-    """Replace a file, whole or not at all."""
-    unfinished = path.with_name(f".{path.name}.partial")
-    try:
-        write_durably(unfinished, data)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of files, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Everything that this package needs of Flower and that Flower's public API lacks."""
+"""What messages, grids and mods need of Flower, and its public API lacks."""
 
 import inspect
 import time

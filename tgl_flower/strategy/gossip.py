@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result, Strategy
 
 from tgl_flower.errors import RunError, require_count, require_fraction
+from tgl_flower.files import claim
 from tgl_flower.protocols.asynchrony import Patience
 from tgl_flower.protocols.faults import Faults, Outcome
 from tgl_flower.protocols.graph import as_protocol
@@ -20,7 +21,7 @@ from tgl_flower.protocols.timing import Links
 from tgl_flower.protocols.traffic import Flow
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.relays.push import Errand
-from tgl_flower.strategy.checkpoints import Checkpoints, claim
+from tgl_flower.strategy.checkpoints import Checkpoints
 from tgl_flower.strategy.collector import Conventions
 from tgl_flower.strategy.goal import Goal, Reached
 from tgl_flower.strategy.hosting import Hosting, wait_for_engine

@@ -85,8 +85,7 @@ class GradientGossip(Gossip):
         for name, rate in (("lr", lr), ("client_lr", client_lr)):
             if rate is not None and not callable(rate):
                 require_number(name, rate)
-        if not 0 < lr_decay <= 1:
-            raise SettingError(f"lr_decay={lr_decay} is out of range. Give a number in (0, 1].")
+        require_number("lr_decay", lr_decay, most=1)
         require_count("rounds_per_epoch", rounds_per_epoch)
         if isinstance(graph, str):
             require_choice("graph", graph, GRAPHS)

@@ -52,9 +52,8 @@ class Judge:
         """Each model's scores on its own rows."""
 
         def job(index: int) -> Scores:
-            return self._sums(self.path.load([model_at(index)], None), rows[index]) / len(
-                rows[index]
-            )
+            group = self.path.load([model_at(index)], None)
+            return self._sums(group, rows[index]) / len(rows[index])
 
         done = run_jobs(job, range(len(rows)), self.path.device, self.path.concurrent)
         return np.array(list(done)).reshape(-1, 2)

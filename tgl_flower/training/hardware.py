@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.errors import SettingError
 from tgl_flower.training.allocator import reuse_freed_memory
 
 Job = TypeVar("Job")
@@ -19,7 +19,6 @@ Done = TypeVar("Done")
 
 def find_device(name: str) -> torch.device:
     """The device of that name, if this process has one."""
-    require_choice("device", name, ("cpu", "cuda"))
     if name == "cuda" and not torch.cuda.is_available():
         raise SettingError(
             "device=cuda asks for a GPU, but PyTorch finds none where the leaves run. Use "

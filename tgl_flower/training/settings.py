@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import cos, inf, pi
+from math import cos, pi
 
 from tgl_flower.declaration import setting
-from tgl_flower.errors import SettingError, require_choice, require_count
+from tgl_flower.errors import SettingError, require_choice, require_count, require_number
 
 # The share of the learning rate that is left when a share of the run has passed.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -36,15 +36,11 @@ class Training:
 
     def __post_init__(self) -> None:
         for name, value in (("lr", self.lr), ("clip_norm", self.clip_norm)):
-            if value is not None and not 0 < value <= 1e30:
-                raise SettingError(f"{name}={value} is out of range. Give a number in (0, 1e30].")
-        for name, value, fits, span in (
-            ("momentum", self.momentum, 0 <= self.momentum < 1, "in [0, 1)"),
-            ("weight_decay", self.weight_decay, 0 <= self.weight_decay < inf, "of at least 0"),
-            ("lr_decay", self.lr_decay, 0 < self.lr_decay <= 1, "in (0, 1]"),
-        ):
-            if not fits:
-                raise SettingError(f"{name}={value} is out of range. Give a number {span}.")
+            if value is not None:
+                require_number(name, value, most=1e30)
+        require_number("momentum", self.momentum, zero=True, below=1)
+        require_number("weight_decay", self.weight_decay, zero=True)
+        require_number("lr_decay", self.lr_decay, most=1)
         require_count("local_steps", self.local_steps, most=10_000)
         require_count("batch_size", self.batch_size, most=16_384)
         require_choice("norm", self.norm, ("batch", "group"))

@@ -3,12 +3,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf
 
 from numpy.random import Generator
 from scipy.sparse import csr_array
 
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import require_number
 from tgl_flower.updates.algorithm import Gradient, Step
 from tgl_flower.updates.cdsgd import CDMSGD
 from tgl_flower.updates.projection import project
@@ -22,10 +21,7 @@ class LocalGradientAggregation(CDMSGD):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 <= self.margin < inf:
-            raise SettingError(
-                f"margin={self.margin} is out of range. Give a number of at least 0."
-            )
+        require_number("margin", self.margin, zero=True)
 
     def steps(self, graph: csr_array, round_number: int, rng: Generator) -> list[Step]:
         """Each neighbour that gets an agent's model returns its own minibatch's gradient there."""

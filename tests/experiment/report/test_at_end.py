@@ -13,7 +13,7 @@ from tests.experiment.report.test_comparing import Page
 from tgl_flower.data.dataset import load_dataset
 from tgl_flower.data.source import Source
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.config import jobs_from_overrides
+from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.experiment.report import at_end, structure
 
 TIERED = "protocol.num_relays=4 protocol.push_budget=3 protocol.gossip_budget=1"

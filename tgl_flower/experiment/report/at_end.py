@@ -11,7 +11,7 @@ from tgl_flower.experiment.report.page import PAGE, page_of
 from tgl_flower.experiment.report.plots import charts_of
 from tgl_flower.experiment.report.runs import STRUCTURE, read_run
 from tgl_flower.experiment.report.structure import structure_of
-from tgl_flower.strategy.checkpoints import replace_whole
+from tgl_flower.files import replace_whole
 
 REPORT_FILES = STRUCTURE, PAGE
 

@@ -6,15 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from tgl_flower.app.settings import INCIDENTAL
 from tgl_flower.experiment.report.averages import averaged
 from tgl_flower.experiment.report.runs import Run, Table, in_order
 
-# These say where a run went and what it kept, and leave its results as they are.
-_INCIDENTAL = {
-    *("out", "checkpoints", "tensorboard", "timeout", "device", "engine", "ray_address"),
-    *("num_workers", "leaf_num_gpus", "parallel_jobs"),
-    *("protocol.relay_actors", "protocol.relay_num_gpus", "protocol.relay_timeout"),
-}
 # The part of `task` that is tuned for a protocol. The rest says what is to be learned.
 _TUNING = {
     *("task.lr", "task.local_steps", "task.batch_size", "task.optimiser", "task.momentum"),
@@ -143,7 +138,7 @@ def shown(value: Any) -> str:
 
 
 def _shapes_results(key: str) -> bool:
-    return key != "seed" and key not in _INCIDENTAL and not key.startswith("theory.")
+    return key not in ("seed", "out", *INCIDENTAL) and not key.startswith("theory.")
 
 
 def _is_task(key: str) -> bool:

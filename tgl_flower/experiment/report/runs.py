@@ -15,6 +15,7 @@ import yaml
 from numpy.typing import NDArray
 
 from tgl_flower.errors import SettingError, require_known_format
+from tgl_flower.files import absolute
 
 FORMAT_VERSION = 1  # of the run folder
 SPREAD = "mean", "min", "q25", "median", "q75", "max"
@@ -57,7 +58,7 @@ def read_runs(folders: Sequence[str]) -> list[Run]:
     """Every run in or under these folders, once."""
     paths: dict[Path, None] = {}
     for folder in folders:
-        found = sorted(_runs_under(full_path(folder)), key=lambda path: in_order(str(path)))
+        found = sorted(_runs_under(absolute("DIR", folder)), key=lambda path: in_order(str(path)))
         if not found:
             raise SettingError(
                 f"{folder} holds no run. Give a folder that `tgl run` wrote, or one above it."
@@ -98,11 +99,6 @@ def by_whole_key(nested: Mapping[str, Any], joint: str = ".") -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
-
-
-def full_path(typed: str) -> Path:
-    """The path that a user means. Unlike pathlib's, these calls accept any text."""
-    return Path(os.path.realpath(os.path.expanduser(typed)))  # noqa: PTH111
 
 
 def printable(value: object) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tgl_flower.app.server import workload_here
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import gossip_strategy
+from tgl_flower.app.workload import workload_here
 from tgl_flower.experiment.report.chart import evenly
 from tgl_flower.protocols import RoundPlan
 from tgl_flower.protocols.traffic import STAGES, Fate, Flow
