@@ -1,0 +1,88 @@
+format_version: 1
+task:
+  data: null
+  label: label
+  features: null
+  target: auto
+  partition: dirichlet
+  alpha: 0.1
+  column: null
+  values_per_leaf: null
+  test_fraction: 0.2
+  validation: 0.0
+  held_out: 0.0
+  image_size: null
+  pixel_mean: null
+  pixel_std: null
+  model: mlp
+  norm: batch
+  weights: null
+  lr: 0.1
+  local_steps: 3
+  batch_size: 32
+  augment: false
+  optimiser: sgd
+  momentum: 0.0
+  weight_decay: 0.0
+  clip_norm: null
+  schedule: constant
+  lr_decay: 1.0
+  loss: null
+  name: digits
+protocol:
+  name: tgl
+  weighted_by_key: null
+  relay_actors: null
+  relay_num_gpus: 0.0
+  relay_timeout: 30.0
+  relay_momentum: 0.5
+  pull_on_demand: true
+  asynchronous: true
+  quorum: 1.0
+  deadline: null
+  num_relays: 2
+  push_budget: 3
+  gossip_budget: 1
+  pull_budget: 1
+  gossip_graph: null
+  gossip_hops: 1
+  sampling: random
+faults:
+  relay_drop: 0.0
+  leaf_drop: 0.0
+  message_loss: 0.0
+  retry: true
+  join: null
+  leave: null
+  stragglers: 0.34
+  slowdown: 4.0
+network:
+  leaf_mbps: 50.0
+  relay_mbps: 1000.0
+  leaf_latency_ms: 30.0
+  relay_latency_ms: 10.0
+  train_seconds: 1.0
+theory:
+  smoothness: 1.0
+  noise: 1.0
+  heterogeneity: 1.0
+  initial_gap: 1.0
+num_leaves: 6
+num_rounds: 2
+eval_every: 1
+target_accuracy: null
+max_bytes: null
+train_all: false
+seed: 0
+device: cpu
+precision: fp32
+wire: fp32
+engine: local
+ray_address: null
+num_workers: null
+leaf_num_gpus: null
+parallel_jobs: null
+timeout: 3600.0
+checkpoints: true
+tensorboard: false
+out: runs/tgl
