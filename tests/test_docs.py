@@ -1,12 +1,10 @@
 """Every example in the docs works, in its page's order, and every link leads somewhere."""
 
-import gc
 import re
 import shlex
 import shutil
 import sys
 from contextlib import chdir, suppress
-from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from tests.conftest import ROOT
 from tests.docs.commands import Shell, dry_make
 from tests.docs.pages import PAGES, anchors_of, examples_of, links_of
 from tests.docs.snippets import execute, sides_of
-from tgl_flower.experiment import composing, launcher
+from tgl_flower.experiment import launcher
 from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.protocols import read_edge_list
 
@@ -85,13 +83,7 @@ def shell(tmp_path_factory):
         # Matplotlib would take two seconds for each report. The reports' own tests draw with it.
         patch.setattr("tgl_flower.experiment.report.folder.images", lambda chart: {})
         patch.setattr(sys, "path", list(sys.path))
-        # Hydra takes as long as a short run does, and many jobs come up more than once.
-        compose, composed = composing._compose, cache(lambda items: compose(dict(items)))
-        patch.setattr(composing, "_compose", lambda given: deepcopy(composed(tuple(given.items()))))
-        thresholds = gc.get_threshold()
-        gc.set_threshold(100_000)  # collecting Hydra's garbage so often took a tenth of the time
         yield Shell(tmp_path_factory.mktemp("hub"))
-        gc.set_threshold(*thresholds)
     for name in [name for name in sys.modules if name.startswith("my_")]:
         del sys.modules[name]
 

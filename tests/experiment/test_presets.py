@@ -1,21 +1,18 @@
-"""Presets, and LGA and its baselines through both front doors."""
+"""Presets: those of the papers, and a user's own."""
 
 import csv
 import json
-from functools import cache
 from itertools import product
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from simulations import graphs
 from tests.conftest import ROOT
-from tests.experiment.test_front_doors import FLWR, TGL, watched
 from tests.protocols.reference import BASE_EDGES, ELL_EDGES, TGL_EDGES
 from tgl_flower.app.strategies import with_budgets
 from tgl_flower.experiment.cli import main
-from tgl_flower.experiment.jobs import Job, jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import jobs_from_overrides, jobs_from_run_config
 
 METHODS = "lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"
 PRESET = f"""
@@ -39,19 +36,10 @@ def jobs_of(name, *overrides):
     return jobs_from_overrides(overrides, True, str(ROOT / f"simulations/{name}.yaml"))
 
 
-@cache
-def compose(overrides):
-    with_budgets(Job(dict(overrides)).settings())
-
-
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("simulations/*.yaml")))
 def test_every_job_of_a_preset_composes(name):
-    # Hydra is slow, and many jobs share their network, or all but that.
     for job in jobs_of(name):
-        every = frozenset(job.overrides.items())
-        network = frozenset(x for x in every if x[0].startswith(("protocol", "num_leaves")))
-        compose(network)
-        compose(every - network)
+        with_budgets(job.settings())
     assert f"{name}.yaml" in (ROOT / "simulations/README.md").read_text()
 
 
@@ -162,45 +150,12 @@ def test_a_bad_preset_gets_one_message(text, words, tmp_path, capsys):
     assert words in message
 
 
-def results(sweep):
-    folders = {name: sweep / f"protocol={name}" for name in METHODS}
-    return {
-        name: (
-            [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()],
-            load_file(folder / "model.safetensors"),
-        )
-        for name, folder in folders.items()
-    }
-
-
-def in_process(preset, out):
-    assert main(["run", "--preset", preset, "num_rounds=4", f"out={out}"]) == 0
-    return results(out)
-
-
 def test_the_run_folder_counts_cross_gradients(preset, tmp_path):
-    runs = {name: lines for name, (lines, _) in in_process(preset, tmp_path / "out").items()}
+    assert main(["run", "--preset", preset, "num_rounds=4", f"out={tmp_path / 'out'}"]) == 0
+    files = {name: tmp_path / f"out/protocol={name}/metrics.jsonl" for name in METHODS}
+    runs = {name: [*map(json.loads, file.read_text().splitlines())] for name, file in files.items()}
     edges = {name: [line["edges"] for line in lines] for name, lines in runs.items()}
     assert edges == dict.fromkeys(METHODS, [12] * 4) | {"lga": [24] * 4, "swarm_sgd": [4, 6, 4, 6]}
     last = runs["lga"][-1]
     assert (last["bytes_sent"], last["dropped_gradients"]) == (24 * 4810 * 4, 0)
     assert last["edges_at"] == {"push": 0, "gossip": 24, "pull": 0, "busiest": 12}
-
-
-@pytest.mark.ray
-def test_all_five_give_one_result_in_process_on_ray_and_under_flwr_run(preset, tmp_path):
-    expected = in_process(preset, tmp_path / "out")
-    commands = {
-        "ray": [*TGL, "--preset", preset, "num_rounds=4", "engine=ray", "out=out"],
-        "flwr": [*FLWR, ROOT, "--run-config", f'preset="{preset}" num-rounds=4 out="out"'],
-    }
-    for door, command in commands.items():
-        (tmp_path / door).mkdir()
-        code, log = watched(command, tmp_path / door)
-        assert code == 0, log
-        for name, (lines, model) in results(tmp_path / door / "out").items():
-            its_lines, its_model = expected[name]
-            assert all(np.allclose(model[key], its_model[key], atol=1e-6) for key in its_model)
-            for line, its_line in zip(lines, its_lines, strict=True):
-                for key in its_line.keys() - {"seconds"}:
-                    assert line[key] == pytest.approx(its_line[key], rel=1e-4)

@@ -7,21 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from hydra import compose, initialize
-from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import Container, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tgl_flower.app.protocol_settings import (
-    OwnSettings,
-    ProtocolSettings,
-    settings_class,
-)
+from tgl_flower.app.protocol_settings import OwnSettings, settings_class
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.tasks import TASKS
+from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.experiment.keys import (
     GROUPS,
@@ -33,29 +27,27 @@ from tgl_flower.experiment.keys import (
     unknown,
 )
 
-_OWN = "own"  # Hydra's name for every class of a user's
-
 
 def settings_from(overrides: Mapping[str, str]) -> Settings:
     """Compose and check the settings."""
-    if "task" in overrides:
-        require_choice("task", overrides["task"], TASKS)
+    task = overrides.get("task", Task.name)
+    require_choice("task", task, TASKS)
     name = protocol_in(overrides)
     kind = settings_class(name)
     for key in overrides:
         if not applies(key, overrides):
             raise not_its_setting(key, name)
-    if kind is not OwnSettings:
-        return _compose({**kind.task_defaults, **overrides})
+    values = {key: value for key, value in overrides.items() if key not in GROUPS}
     shared = declared("protocol.", kind)
-    own = [key for key in overrides if key.startswith("protocol.") and key not in shared]
-    rest = {key: value for key, value in overrides.items() if key not in own}
-    settings = _compose(rest | {"protocol": _OWN})
-    arguments = {
-        key.removeprefix("protocol."): parsed(f"{key}={overrides[key]}").value() for key in own
-    }
-    protocol = replace(cast(OwnSettings, settings.protocol), name=name, arguments=arguments)
-    return replace(settings, protocol=protocol)
+    own = [key for key in values if key.startswith("protocol.") and key not in shared]
+    arguments = {key.removeprefix("protocol."): _value(key, values.pop(key)) for key in own}
+    with _naming_the_bad_value():
+        config = OmegaConf.structured(Settings(protocol=kind()))
+        config.task = TASKS[task]
+        settings = _overridden(config, {**kind.task_defaults, **values})
+    if not isinstance(settings.protocol, OwnSettings):
+        return settings
+    return replace(settings, protocol=replace(settings.protocol, name=name, arguments=arguments))
 
 
 def recorded_settings(
@@ -71,10 +63,7 @@ def recorded_settings(
     with _naming_the_bad_value():
         kind = settings_class(str(recorded.get("protocol", {}).get("name")))
         schema = OmegaConf.structured(Settings(protocol=kind()))
-        config = OmegaConf.merge(schema, dict(recorded, out=str(out)))
-        for key, value in changes.items():
-            OmegaConf.update(config, key, parsed(f"{key}={value}").value())
-        return cast(Settings, OmegaConf.to_object(config))
+        return _overridden(OmegaConf.merge(schema, dict(recorded, out=str(out))), changes)
 
 
 def parsed(text: str) -> Override:
@@ -91,35 +80,24 @@ def parsed(text: str) -> Override:
     return override
 
 
-def _compose(overrides: Mapping[str, str]) -> Settings:
-    with _naming_the_bad_value():
-        with initialize(version_base=None):
-            config = compose("tgl", [f"{key}={value}" for key, value in overrides.items()])
-        return cast(Settings, OmegaConf.to_object(config))
+def _value(key: str, text: str) -> Any:
+    return parsed(f"{key}={text}").value()
+
+
+def _overridden(config: Container, overrides: Mapping[str, str]) -> Settings:
+    """Hydra's own `compose` does the same, but copies every task and protocol first."""
+    for key, text in overrides.items():
+        OmegaConf.update(config, key, _value(key, text))
+    return cast(Settings, OmegaConf.to_object(config))
 
 
 @contextmanager
 def _naming_the_bad_value() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
+    except OmegaConfBaseException as error:
         cause = error.__cause__ or error
         key = str(getattr(cause, "full_key", None) or "A setting")
         said = str(cause).splitlines()[0]
         hint = " Give a plain number, with no unit." if re.search("to (Float|Int)", said) else ""
         raise SettingError(f"{key} has a bad value: {said}.{hint}") from error
-
-
-def _register() -> None:
-    store = ConfigStore.instance()
-    for group, options in GROUPS.items():
-        for name, node in options.items():
-            store.store(name, node, group)
-    store.store(_OWN, OwnSettings, "protocol")
-    store.store("tgl-settings", Settings(protocol=ProtocolSettings()))  # any protocol merges in
-    defaults = Settings()
-    groups = [{"task": defaults.task.name}, {"protocol": defaults.protocol.name}]
-    store.store("tgl", {"defaults": ["tgl-settings", *groups]})
-
-
-_register()

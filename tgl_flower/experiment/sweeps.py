@@ -99,7 +99,7 @@ class _Sweep:
     def _run_job(self, job: Job, grid_for: GridFor, display: Display) -> None:
         settings = grid = None
         try:
-            with self._preparing:  # neither Hydra nor reading data is made for threads
+            with self._preparing:  # neither Hydra's parser nor reading data is made for threads
                 settings = self._composed.get(job.name) or job.settings()
                 settings = prepare(settings)
             grid = grid_for(settings)
