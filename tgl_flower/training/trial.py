@@ -118,7 +118,7 @@ def _step(group: Group, batches: Tensor) -> tuple[Tensor, Tensor]:
     """The last leaf's outputs, and its model after a step."""
     outputs = group.forward(batches)
     errors = torch.arange(outputs[0].numel(), device=outputs.device).cos().view(outputs.shape[1:])
-    outputs.backward(errors.expand_as(outputs))
+    (outputs * errors).sum().backward()  # given a gradient, `backward` imports SymPy
     group.descend(1.0)
     return outputs[-1].detach(), group.unload()[-1]
 
