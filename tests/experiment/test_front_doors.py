@@ -13,13 +13,28 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import yaml
 from safetensors.numpy import load_file
+
+from tgl_flower.experiment.cli import main
 
 pytestmark = pytest.mark.ray
 
 TGL = [Path(sysconfig.get_path("scripts"), "tgl"), "run"]
 FLWR = [sys.executable, "-m", "tgl_flower.experiment.launcher"]
-PROTOCOLS = "tgl", "ell", "fedavg"
+AVERAGING = ["tgl", "ell", "fedavg"]
+GRADIENT = ["lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"]
+PRESET = f"""
+seed: 4
+num_rounds: 3
+cases:
+  - protocol: {AVERAGING}
+  - protocol: {GRADIENT}
+    protocol.graph: bipartite
+    protocol.margin: 0.5
+    task.partition: classes
+    num_leaves: 5
+"""
 
 
 def watched(command, folder):
@@ -50,46 +65,58 @@ def watched(command, folder):
 
 def results(sweep):
     runs = {}
-    for name in PROTOCOLS:
-        folder = sweep / f"protocol={name}"
+    for folder in sweep.iterdir():
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-        runs[name] = lines, load_file(folder / "model.safetensors")
+        protocol = yaml.safe_load((folder / "config.yaml").read_text())["protocol"]["name"]
+        runs[protocol] = lines, load_file(folder / "model.safetensors")
     return runs
 
 
-SWEEP = ["-m", f"protocol={','.join(PROTOCOLS)}", "num_rounds=3", "seed=4", "out=sweep"]
-RUN_CONFIG = f'protocol="{",".join(PROTOCOLS)}" num-rounds=3 seed=4 out="sweep"'
+@pytest.fixture(scope="module")
+def preset(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("preset") / "eight.yaml").write_text(PRESET)
+    return file
 
 
 @pytest.fixture(scope="module")
-def in_process(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("local")
-    subprocess.run([*TGL, *SWEEP], cwd=folder, check=True)
-    return results(folder / "sweep")
+def in_process(preset):
+    assert main(["run", "--preset", str(preset), f"out={preset.parent / 'sweep'}"]) == 0
+    return results(preset.parent / "sweep")
 
 
-@pytest.mark.parametrize("layout", ["engine=ray", "num-supernodes=100"])
-def test_every_layout_gives_one_result(layout, in_process, root, tmp_path):
-    by_flower = [*FLWR, root, "--run-config", RUN_CONFIG, "--federation-config", layout]
-    code, log = watched([*TGL, *SWEEP, layout] if layout == "engine=ray" else by_flower, tmp_path)
-
-    assert code == 0, log
-    assert f"Run folders: {tmp_path / 'sweep'}" in log
-    assert "ERROR" not in log
-    assert_equal_up_to_rounding(tmp_path / "sweep", in_process)
+def test_ray_gives_the_result_in_process(preset, in_process, tmp_path):
+    assert_succeeds([*TGL, "--preset", preset, "out=sweep", "engine=ray"], tmp_path)
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process, AVERAGING + GRADIENT)
 
 
-def test_flwr_run_resumes_what_tgl_run_began(in_process, root, tmp_path):
-    subprocess.run([*TGL, *SWEEP, "num_rounds=1"], cwd=tmp_path, check=True)
+def test_so_do_a_hundred_flower_nodes(preset, in_process, root, tmp_path):
+    config = f'preset="{preset}" protocol="{",".join(AVERAGING)}" out="sweep"'
+    nodes = "--federation-config", "num-supernodes=100"
+    assert_succeeds([*FLWR, root, "--run-config", config, *nodes], tmp_path)
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process, AVERAGING)
+
+
+def test_flwr_run_resumes_what_tgl_run_began(preset, in_process, root, tmp_path):
+    names = ["tgl", *GRADIENT]
+    begun = ["-m", f"protocol={','.join(names)}", "num_rounds=1", f"out={tmp_path / 'sweep'}"]
+    assert main(["run", "--preset", str(preset), *begun]) == 0
     code, log = watched([*FLWR, root, "--run-config", 'resume="sweep" num-rounds=3'], tmp_path)
     assert code == 0, log
-    assert log.count("after round 1.") == len(PROTOCOLS)
-    assert_equal_up_to_rounding(tmp_path / "sweep", in_process)
+    assert log.count("after round 1.") == len(names)
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process, names)
 
 
-def assert_equal_up_to_rounding(sweep, in_process):
-    for name, (lines, model) in results(sweep).items():
-        expected_lines, expected_model = in_process[name]
+def assert_succeeds(command, folder):
+    code, log = watched(command, folder)
+    assert code == 0, log
+    assert f"Run folders: {folder / 'sweep'}" in log
+    assert "ERROR" not in log
+
+
+def assert_equal_up_to_rounding(sweep, in_process, names):
+    ours = results(sweep)
+    for name in names:
+        (lines, model), (expected_lines, expected_model) = ours[name], in_process[name]
         for key, array in expected_model.items():
             assert np.allclose(model[key], array, atol=1e-6)
         for line, expected in zip(lines, expected_lines, strict=True):

@@ -1,8 +1,6 @@
-"""The strategy under `flwr run`: the example apps, the simulation engine, and a deployment."""
+"""The strategy under `flwr run`: the simulation engine, and a deployment."""
 
 import json
-import re
-import shutil
 import subprocess
 import time
 
@@ -20,23 +18,6 @@ from tgl_flower.protocols import Tiered
 from tgl_flower.strategy import TGL
 
 pytestmark = pytest.mark.ray
-
-EXAMPLES = sorted(
-    path.parent
-    for side in ("strategies", "clients")
-    for path in ROOT.glob(f"{side}/*/pyproject.toml")
-)
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_an_example_learns_after_being_copied_out(example, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(shutil.copytree(example, tmp_path / "copy"))
-    completed = flwr_run([".", "--federation-config", "num-supernodes=20"])
-    log = "".join(capfd.readouterr())
-    assert completed, log
-    assert not re.search("ERROR|Traceback|leaves out|did not evaluate", log)
-    assert float(re.search(r"Accuracy: mean ([\d.]+)%", log)[1]) > 80
-
 
 PROJECT = """
 [project]

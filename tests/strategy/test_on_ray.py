@@ -76,7 +76,8 @@ def test_two_runs_at_once_keep_to_their_own_relays():
 
 def test_ten_runs_leave_no_actor_thread_or_memory():
     def run():
-        TGL().start(LocalGrid(stepping_app([relay_mod]), 4), start_arrays(1_000_000), 1)
+        grid = LocalGrid(stepping_app([relay_mod]), 4)
+        TGL(relay_actors=1).start(grid, start_arrays(1_000_000), 1)
         gc.collect()
         memory = psutil.Process().memory_info()
         return threading.active_count(), memory.rss - memory.shared
