@@ -255,3 +255,26 @@ def test_a_run_stops_at_its_target_or_its_bytes_and_can_be_given_more(capsys):
     assert (summary["ended_by"], summary["target"]["reached"]) == ("max_bytes", False)
     assert "accuracy" in lines[-1]
     assert "99.9% was not reached" in capsys.readouterr().out
+
+
+def test_rounds_finished_without_checkpoints_are_never_overwritten(capsys):
+    assert tgl(f"run {SMALL} num_rounds=1 out=run") == 0
+    assert tgl("resume run num_rounds=3 checkpoints=false") == 0
+    before = contents("run")
+    assert tgl("resume run num_rounds=4") == 2
+    assert "finished round 3 with checkpoints=false" in capsys.readouterr().err
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("change", ["seed=3", "num_rounds=many"])
+def test_a_bad_change_to_a_sweep_gets_one_message(change, capsys):
+    assert tgl("run -m num_leaves=4,5 num_rounds=1 out=sweep") == 0
+    capsys.readouterr()
+    assert tgl(f"resume sweep {change}") == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_another_tools_folder_holds_no_run(capsys):
+    Path("config.yaml").write_text("epochs: 3")
+    assert tgl("resume .") == 2
+    assert "holds no run" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 """From one job's Hydra overrides, or a run's record of them, to its settings."""
 
-import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,6 +27,14 @@ from tgl_flower.experiment.keys import (
     unknown,
 )
 
+_HINTS = {
+    "to Float": " Give a plain number, with no unit.",
+    "to Int": " Give a whole number in digits, with no unit.",
+    "'list' to string": " Quote it as one value, with commas: \"key='a,b'\".",
+}
+
+OmegaConf.register_new_resolver("now", time.strftime, replace=True, use_cache=True)  # as Hydra does
+
 
 def settings_from(overrides: Mapping[str, str]) -> Settings:
     """Compose and check the settings."""
@@ -50,16 +58,22 @@ def settings_from(overrides: Mapping[str, str]) -> Settings:
     return replace(settings, protocol=replace(settings.protocol, name=name, arguments=arguments))
 
 
-def recorded_settings(
-    recorded: Mapping[str, Any], changes: Mapping[str, str], out: Path
-) -> Settings:
-    """The settings in a run's config.yaml, with those that its resumption changes."""
-    for key in changes:
+def require_changeable(changes: Mapping[str, str]) -> None:
+    """Refuse changes that no run could be resumed with."""
+    for key, text in changes.items():
         if key not in MAY_CHANGE:
             raise SettingError(
                 f"{key} cannot change when a run is resumed. These can: {', '.join(MAY_CHANGE)}. "
                 "For anything else, start a new run."
             )
+        with _naming_the_bad_value():
+            OmegaConf.update(OmegaConf.structured(Settings()), key, _value(key, text))
+
+
+def recorded_settings(
+    recorded: Mapping[str, Any], changes: Mapping[str, str], out: Path
+) -> Settings:
+    """The settings in a run's config.yaml, with those that its resumption changes."""
     with _naming_the_bad_value():
         kind = settings_class(str(recorded.get("protocol", {}).get("name")))
         schema = OmegaConf.structured(Settings(protocol=kind()))
@@ -99,5 +113,5 @@ def _naming_the_bad_value() -> Iterator[None]:
         cause = error.__cause__ or error
         key = str(getattr(cause, "full_key", None) or "A setting")
         said = str(cause).splitlines()[0]
-        hint = " Give a plain number, with no unit." if re.search("to (Float|Int)", said) else ""
+        hint = "".join(its for words, its in _HINTS.items() if words in said)
         raise SettingError(f"{key} has a bad value: {said}.{hint}") from error

@@ -13,7 +13,7 @@ from tgl_flower.app.server import training
 from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.app.strategies import goal_of
 from tgl_flower.errors import RunError, SettingError, TGLError
-from tgl_flower.experiment.composing import recorded_settings
+from tgl_flower.experiment.composing import recorded_settings, require_changeable
 from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.jobs import Job, jobs_from_overrides
 from tgl_flower.experiment.run_folder import RunFolder, job_folder, read_config
@@ -24,6 +24,7 @@ from tgl_flower.files import absolute, claim
 
 def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
     """Resume a run, or each run of a sweep. One that fails does not stop the others."""
+    require_changeable(changes)
     if "engine" in changes:  # then the run is going elsewhere
         changes = {**dict.fromkeys(RAY_ONLY, "null"), **changes}
     root, display, failures = absolute("resume", folder), Display(), []
@@ -57,10 +58,16 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
         settings = prepare(settings)
         checkpoints = checkpoints_of(path, settings)
         snapshot = checkpoints.latest()
-        if snapshot is None and (finished or not recorded.get("checkpoints")):
-            raise SettingError(f"{path} has no checkpoint to go on from. Start a new run.")
         done = snapshot.round_number if snapshot else 0
-        if (reached := summary["rounds"] if finished else done) >= settings.num_rounds:
+        reached, kept_them = summary["rounds"] if finished else done, recorded.get("checkpoints")
+        if snapshot is None and (finished or not kept_them):
+            raise SettingError(f"{path} has no checkpoint to go on from. Start a new run.")
+        if done < reached and not kept_them:
+            raise SettingError(
+                f"{path} finished round {reached} with checkpoints=false, and going on from round "
+                f"{done} would overwrite that. Start a new run."
+            )
+        if reached >= settings.num_rounds:
             raise SettingError(
                 f"{path} has done {reached} rounds, so num_rounds={settings.num_rounds} leaves "
                 "nothing to do. Raise it."

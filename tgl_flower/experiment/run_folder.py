@@ -79,6 +79,11 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise SettingError(
             f"{folder} holds no run: it has no config.yaml. Give a folder that `tgl run` wrote."
         ) from None
+    except KeyError:
+        raise SettingError(
+            f"{folder} holds no run: its config.yaml has no format_version. Give a folder that "
+            "`tgl run` wrote."
+        ) from None
     except Exception as error:  # of the file system, of the text's encoding, or of YAML
         raise SettingError(
             f"Cannot read {folder / 'config.yaml'} ({' '.join(str(error).split())}). Restore it."
