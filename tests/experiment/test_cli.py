@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -113,7 +114,12 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
         ("num_rounds=many", "num_rounds has a bad value"),
         ("task.lr=nan", "lr=nan is out of range"),
         ("seed=-1", "seed=-1 is out of range"),
-        ("seed=1,2", "Add -m"),
+        ("seed=1,2", "`tgl run -m`"),
+        ("-m protocol=tgl,elll", "protocol=elll is unknown"),
+        ("-m task=digits,mnsit", "Choose from: digits"),
+        ("num_rounds=1.5", "a whole number"),
+        ("task.features=[a,b]", "Quote it"),
+        ("mine.yaml", "--preset"),
         ("-m max_bytes=1,000,000", "without commas"),
         ("max_bytes=100MB", "with no unit"),
         ("--num-rounds 5", "such as num_rounds=5"),
@@ -182,6 +188,11 @@ def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):
 def test_out_is_taken_as_typed(out, tmp_path):
     assert tgl_run(f"num_rounds=1 out={out}") == 0
     assert summary_of(tmp_path / out)["rounds"] == 1
+
+
+def test_a_value_may_hold_the_date_and_other_settings():
+    [job] = jobs_from_overrides(["seed=7", "out=${now:%Y}-${seed}"], sweep=False)
+    assert re.fullmatch(r"2\d{3}-7", job.settings().out)
 
 
 def test_workers_that_are_gone_for_good_leave_their_jobs_to_the_others(tmp_path):

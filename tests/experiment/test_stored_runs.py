@@ -72,5 +72,6 @@ def test_a_strategy_goes_on_from_a_stored_checkpoint():
 def test_a_later_releases_model_is_refused():
     config = Path("format-1/lga/config.yaml")
     config.write_text(yaml.dump(yaml.safe_load(config.read_text()) | {"format_version": 99}))
+    Path("format-1/lga/preprocessing.json").write_text('{"new": 1}')
     with pytest.raises(SettingError, match="Upgrade tgl-flower"):
         load_model("format-1/lga")

@@ -35,4 +35,4 @@ def _stop(*_: object) -> None:
         raise KeyboardInterrupt
     stop_requested.set()
     with suppress(OSError):  # the terminal may be gone
-        os.write(2, b"\nSaving when this round ends. Press Ctrl-C again to stop at once.\n")
+        os.write(2, b"\nStopping when this round ends. Press Ctrl-C again to stop at once.\n")

@@ -9,7 +9,9 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from tgl_flower.app.protocol_settings import settings_class
 from tgl_flower.app.settings import Settings
+from tgl_flower.app.tasks import TASKS
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.experiment.composing import parsed, settings_from
 from tgl_flower.experiment.keys import (
@@ -99,6 +101,8 @@ def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for text in overrides:
         key, equals, value = text.partition("=")
+        if not equals and text.endswith((".yaml", ".yml")):
+            raise SettingError(f"{text} is not key=value. To run a preset, put --preset before it.")
         if not equals or text.startswith("--"):
             raise SettingError(f"Cannot read {text!r}. Write key=value, such as num_rounds=5.")
         if re.fullmatch(r"\d{1,3}(,000)+", value):
@@ -116,8 +120,8 @@ def _values(overrides: Sequence[str], sweep: bool) -> dict[str, list[str]]:
             )
         else:
             raise SettingError(
-                f"{text} has several values. Add -m and a list, such as seed=1,2,3, to run a "
-                f"sweep. If it is one value, quote it: \"{key}='a,b'\"."
+                f"{text} has several values. A sweep takes `tgl run -m` and a list, such as "
+                f"seed=1,2,3. If it is one value, quote it: \"{key}='a,b'\"."
             )
     return values
 
@@ -132,6 +136,11 @@ def _jobs(cases: Sequence[Case], sweep: bool) -> list[Job]:
     for key in values:
         if key not in (*GROUPS, *FIELDS) and not (has_own and key.startswith("protocol.")):
             raise unknown(key)
+    # Or the typo would show only after the jobs before it had run.
+    for task in sorted(values.get("task", [])):
+        require_choice("task", task, TASKS)
+    for name in sorted(protocol_in({"protocol": x}) for x in values.get("protocol", [])):
+        settings_class(name)
     counts = [prod(map(len, case.values())) for case in cases]
     if not all(counts) or sum(counts) > MAX_JOBS:
         raise SettingError(f"A sweep needs from 1 to {MAX_JOBS:,} jobs. Change its lists.")

@@ -77,7 +77,10 @@ def follow(
                 if stopping and not done.ends_by:
                     raise KeyboardInterrupt
     except BaseException as error:
-        _end_early(folder, error, display)
+        if folder.summary.status != "finished":
+            _end_early(folder, error)
+            if checkpoints and not isinstance(error, Diverged):
+                display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
         raise
     finally:
         folder.release()
@@ -86,16 +89,12 @@ def follow(
         display.say(f"  {target}{every if settings.eval_every > 1 else ''}")
 
 
-def _end_early(folder: RunFolder, error: BaseException, display: Display) -> None:
-    if folder.summary.status == "finished":
-        return
+def _end_early(folder: RunFolder, error: BaseException) -> None:
     with suppress(TGLError):  # a full disk must not hide the error that it caused
         if isinstance(error, Exception):
             folder.finish("failed", explain(error))
         else:
             folder.finish("interrupted")
-    if not isinstance(error, Diverged):
-        display.say(f"To go on: tgl resume {shlex.quote(str(folder.path))}")
 
 
 def checkpoints_of(path: Path, settings: Settings) -> Checkpoints:

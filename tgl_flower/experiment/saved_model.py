@@ -39,13 +39,13 @@ def load_model(folder: str | Path) -> SavedModel:
     folder = Path(folder)
     try:
         config = OmegaConf.load(folder / "config.yaml")
+        require_known_format(folder, config.format_version, FORMAT_VERSION)
         encoding = Encoding.from_json((folder / "preprocessing.json").read_text("utf-8"))
     except OSError as error:
         raise SettingError(
             f"{folder} holds no saved model: {error.filename} cannot be read. Give the folder of "
             "one run that finished a round."
         ) from error
-    require_known_format(folder, config.format_version, FORMAT_VERSION)
     # The seed matters for what a state dict does not hold, such as an unsaved random buffer.
     module = start_model(config.task.model, problem_of(encoding), config.seed, config.task.norm)
     load_weights(module, folder / "model.safetensors", encoding.num_outputs)
