@@ -41,22 +41,22 @@ WORKLOADS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--only", default="", help="the workloads whose name has this in it")
+    parser.add_argument("--only", help="the workloads whose name has this word")
     arguments, given = parser.parse_known_args()
     for name, (settings, options) in WORKLOADS.items():
         task = settings.split()[0].removeprefix("task=")
         local = (
             [f"task.data={arguments.data / task}"] if arguments.data and task != "digits" else []
         )
-        if arguments.only in name:
+        if arguments.only in (None, *name.split()):
             _run("rounds", *options.split(), *settings.split(), *local, *given)
-    if arguments.only in "lga":
+    if arguments.only in (None, "lga"):
         _run(
             "lga_step",
             *([f"task.data={arguments.data / 'mnist'}"] if arguments.data else []),
             *given,
         )
-    if arguments.only in "stock":
+    if arguments.only in (None, "stock"):
         _run("stock", *(["--data", str(arguments.data / "mnist")] if arguments.data else []))
 
 
