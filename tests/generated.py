@@ -28,8 +28,8 @@ def write_images(folder, edit=lambda split, columns: None, splits=("train", "tes
     return folder
 
 
-def write_cifar10(folder):
-    """The class is a colour, which crops and flips keep. Four of the ten classes occur."""
+def write_cifar10(folder, classes=4):
+    """The first four classes each have a colour, which crops and flips keep."""
     names = [
         "airplane",
         "automobile",
@@ -44,9 +44,9 @@ def write_cifar10(folder):
     ]
     colours = np.array([[180, 0, 0], [0, 180, 0], [0, 0, 180], [180, 180, 0]], np.uint8)
     for seed, (split, rows) in enumerate({"train": 160, "test": 40}.items()):
-        labels = np.arange(rows) % 4
+        labels = np.arange(rows) % classes
         noise = np.random.default_rng(seed).integers(60, size=(rows, 32, 32, 3), dtype=np.uint8)
-        images = [Image.fromarray(p) for p in noise + colours[labels, None, None]]
+        images = [Image.fromarray(p) for p in noise + colours[labels % 4, None, None]]
         _write(folder / f"{split}.parquet", {"img": images, "label": labels}, "label", names)
     return folder
 

@@ -25,6 +25,10 @@ def _write_mnist(folder):
     generated.write_images(folder, relabel)
 
 
+def _write_cifar10(folder):
+    generated.write_cifar10(folder, classes=10)
+
+
 def _write_femnist(folder):
     generated.write_femnist(folder, _LEAVES)
 
@@ -32,7 +36,7 @@ def _write_femnist(folder):
 _HUB = {
     "mnist": _write_mnist,
     "fashion_mnist": _write_mnist,
-    "cifar10": generated.write_cifar10,
+    "cifar10": _write_cifar10,
     "femnist": _write_femnist,
     "ag_news": generated.write_ag_news,
 }
@@ -78,7 +82,7 @@ def _small(job, hub):
             folder.mkdir()
             _HUB[task](folder)
         more["task.data"] = f"'{folder}'"
-        if model in ("", TASKS[task].model):
+        if model in ("", "vgg11", TASKS[task].model):
             more["task.model"] = "bag_of_words" if task == "ag_news" else "mlp"
     elif "task.data" in given:
         _write_own_data(Path(given["task.data"]), given)
