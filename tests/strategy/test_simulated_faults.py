@@ -126,7 +126,7 @@ def test_late_models_count_in_a_later_round_by_their_staleness(mods):
     ("make", "words"),
     [
         (lambda: run(EpidemicLocal(2), deadline=3), "Set asynchronous as well"),
-        (lambda: run(EpidemicLocal(2), asynchronous=True, quorum=0), "above 0 and at most 1"),
+        (lambda: run(EpidemicLocal(2), asynchronous=True, quorum=0), "quorum=0 is out of range"),
         (lambda: run(EpidemicLocal(2), leaf_seconds=[1, 2]), "has 2 times, and this run has 12"),
         (lambda: run(Tiered(2, 6, 1, 1), faults=Faults(leave="0-8@4")), "more than the 3 leaves"),
         (lambda: LGA(faults=Faults(relay_drop=0.1)), "for the averaging protocols"),
