@@ -123,6 +123,22 @@ def test_late_models_count_in_a_later_round_by_their_staleness(mods):
 
 
 @pytest.mark.parametrize(
+    ("down", "delivered"), [([False, False], [22, 24]), ([False, True], [22, 0])]
+)
+def test_a_late_model_is_delivered_when_it_reaches_a_live_relay(down, delivered):
+    protocol, faults = Tiered(1, LEAVES, 0, 1), Faults(relay_drop=0.5)
+
+    def relay_is_down(seed):
+        return [bool(faults.outcome(lambda _: protocol, LEAVES, n, seed).down) for n in (1, 2)]
+
+    seed = next(seed for seed in range(100) if relay_is_down(seed) == down)
+    pace = {"asynchronous": True, "deadline": 2, "leaf_seconds": [1] * 11 + [2.5]}
+    _, result = run(protocol, rounds=2, faults=faults, seed=seed, **pace)
+    assert column(result, "tgl-leaves-late") == [1, 0]
+    assert column(result, "tgl-edges-delivered") == delivered
+
+
+@pytest.mark.parametrize(
     ("make", "words"),
     [
         (lambda: run(EpidemicLocal(2), deadline=3), "Set asynchronous as well"),

@@ -43,11 +43,18 @@ class Ledger:
         self._on_demand = on_demand
 
     def enter(
-        self, flows: Sequence[Flow], train_seconds: float, stranded: Collection[int] = ()
+        self,
+        flows: Sequence[Flow],
+        train_seconds: float,
+        stranded: Collection[int] = (),
+        landed: int = 0,
     ) -> Cost:
-        """Add a round. The `stranded` leaves train in it, whether or not they push."""
+        """Add a round, in which `landed` messages of earlier ones arrive.
+
+        The `stranded` leaves train in it, whether or not they push.
+        """
         self._moved, self.owed = self._split(flows, stranded)
-        delivered = sum(int((flow.fates == Fate.DELIVERED).sum()) for flow in flows)
+        delivered = landed + sum(int((flow.fates == Fate.DELIVERED).sum()) for flow in flows)
         attempted = Traffic.of(flows)
         cost = Cost(attempted, delivered, attempted, self._model_bytes, {"train": train_seconds})
         return self._book(cost, self.bytes_sent, self.seconds)

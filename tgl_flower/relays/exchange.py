@@ -85,6 +85,7 @@ class Exchange:
         self.trips: dict[int, Trip] = {}  # by leaf
         self.version, self.rounds, self.restarts = START.version, 0, 0
         self.emptied: set[int] = set()  # the hosts that lost this round's pushes
+        self.landed = 0  # the pushes of earlier rounds that reached a relay in this one
         self.tiered = True  # as the last plan was
         self._wire, self._momentum = wire, momentum
         self._heard: set[int] = set()
@@ -162,6 +163,7 @@ class Exchange:
             self.leaves[key.relay] = recipe_of([(key, 1.0)])
         for trip in self.trips.values():
             trip.weight = kept.get(trip.key, trip.weight)
+        self.landed = 0
         for leaf in sorted(arrived):
             if (trip := self.trips.pop(leaf)).weight is not None:
                 self._heard.add(leaf)
@@ -169,6 +171,7 @@ class Exchange:
                 for relay, share in trip.targets:
                     if relay not in down:
                         self._late[relay].append((trip.key, share * weight))
+                        self.landed += self.tiered and trip.round_number < self.rounds
         return self._heard
 
     def mix(self, plan: RoundPlan) -> Mixed:

@@ -197,15 +197,18 @@ class Session:
 
     def mix(self, outcome: Outcome) -> tuple[ArrayRecord, MetricRecord]:
         """Gossip and pull. Return the mean model, and the round's measures."""
-        flows = outcome.flows
-        if self._silent:
-            flows = [flow.without(self._silent, away=self.exchange.trips) for flow in flows]
-        if emptied := list(self.exchange.emptied):
+        exchange, flows = self.exchange, outcome.flows
+        if self._silent or exchange.trips:
+            flows = [flow.without(self._silent, away=exchange.trips) for flow in flows]
+        if exchange.emptied or exchange.trips:
             push, *others = flows
             hosts = [self._network.host_of(~node) for node in push.receivers.tolist()]
-            flows = [push.losing(np.isin(hosts, emptied)), *others]
-        mixed = self.exchange.mix(outcome.plan)
-        return self.measured(mixed, self.ledger.enter(flows, self.pace.waited, outcome.stranded))
+            # A late model is delivered only once it lands, when its relay may be down.
+            late = np.isin(push.senders, list(exchange.trips))
+            flows = [push.losing(late | np.isin(hosts, list(exchange.emptied))), *others]
+        mixed = exchange.mix(outcome.plan)
+        cost = self.ledger.enter(flows, self.pace.waited, outcome.stranded, exchange.landed)
+        return self.measured(mixed, cost)
 
     def measured(self, mixed: Mixed, cost: Cost) -> tuple[ArrayRecord, MetricRecord]:
         """End a round. Return the mean model, and the round's measures."""
