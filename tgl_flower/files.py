@@ -1,6 +1,8 @@
 """Users' paths, and files that neither a crash nor a second run can spoil."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -16,6 +18,16 @@ def absolute(setting: str, path: str) -> Path:
     except (OSError, RuntimeError) as error:
         raise SettingError(f"{setting}={path} is not a usable path ({error}). Change it.") from None
     return full
+
+
+@contextmanager
+def reading(file: Path, way_out: str) -> Iterator[None]:
+    """Refuse one of a run's files if reading it fails."""
+    try:
+        yield
+    except Exception as error:  # of the file system, a parser, or a lookup
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise SettingError(f"Cannot read {file} ({cause}). {way_out}") from error
 
 
 def claim(folder: Path) -> BaseFileLock:

@@ -187,6 +187,12 @@ def test_a_truncated_checkpoint_is_named_and_the_one_before_it_serves(
         ),
         (lambda _: cut_short(Path("run/metrics.jsonl")), "", "lacks some of the 6 rounds"),
         (lambda _: Path("run/config.yaml").unlink(), "", "holds no run"),
+        (lambda _: replace_in("run/summary.json", '"rounds"', '"laps"'), "", "summary.json (Key"),
+        (lambda _: replace_in("run/summary.json", '"mean"', '"mid"'), "", "summary.json (Key"),
+        (lambda _: cut_short(Path("run/summary.json")), "", "summary.json (JSON"),
+        (lambda _: replace_in("run/config.yaml", "lr: 0.1", "lr: [0.1"), "", "config.yaml (Pars"),
+        (lambda _: replace_in("run/config.yaml", "lr: 0.1", "lr: ${0.1"), "", "config.yaml (Gram"),
+        (lambda _: None, "num_round=9", "These can: num_rounds"),
         (lambda _: claim(Path("run")), "", "Another run is using"),
         (lambda _: shutil.rmtree("run/checkpoint"), "", "has no checkpoint to go on from"),
         (lambda _: None, "seed=3", "seed cannot change"),
@@ -233,6 +239,17 @@ def test_a_sweep_resumes_run_by_run_and_a_finished_run_is_left_alone(capsys):
     shutil.move("sweep/protocol=ell", "ell")  # as if the sweep had been stopped before it
     assert tgl("resume sweep num_rounds=4 eval_every=3") == 1  # the other has no round left
     assert outcome("sweep/protocol=ell") == outcome("ell")
+
+
+def test_resuming_a_sweep_names_each_job_that_cannot_run(capsys):
+    assert tgl("run -m num_leaves=4,few,some num_rounds=1 out=sweep") == 1
+    shutil.rmtree("sweep/num_leaves=some")  # as if the sweep had been stopped before it
+    capsys.readouterr()
+    assert tgl("resume sweep num_rounds=2") == 1
+    said = capsys.readouterr().err
+    assert "num_leaves=few never started: num_leaves has a bad value: Value 'few'" in said
+    assert "had not begun: num_leaves has a bad value: Value 'some'" in said
+    assert outcome("sweep/num_leaves=4")[1]["rounds"] == 2
 
 
 def test_a_run_stops_at_its_target_or_its_bytes_and_can_be_given_more(capsys):

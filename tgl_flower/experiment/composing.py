@@ -15,13 +15,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tgl_flower.app.protocol_settings import OwnSettings, settings_class
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.tasks import TASKS, Task
-from tgl_flower.errors import SettingError, require_choice
+from tgl_flower.errors import SettingError
 from tgl_flower.experiment.keys import (
     GROUPS,
     MAY_CHANGE,
     applies,
     declared,
+    groups_in,
     not_its_setting,
     protocol_in,
     unknown,
@@ -38,10 +38,7 @@ OmegaConf.register_new_resolver("now", time.strftime, replace=True, use_cache=Tr
 
 def settings_from(overrides: Mapping[str, str]) -> Settings:
     """Compose and check the settings."""
-    task = overrides.get("task", Task.name)
-    require_choice("task", task, TASKS)
-    name = protocol_in(overrides)
-    kind = settings_class(name)
+    (task, kind), name = groups_in(overrides), protocol_in(overrides)
     for key in overrides:
         if not applies(key, overrides):
             raise not_its_setting(key, name)
@@ -51,7 +48,7 @@ def settings_from(overrides: Mapping[str, str]) -> Settings:
     arguments = {key.removeprefix("protocol."): _value(key, values.pop(key)) for key in own}
     with _naming_the_bad_value():
         config = OmegaConf.structured(Settings(protocol=kind()))
-        config.task = TASKS[task]
+        config.task = task
         settings = _overridden(config, {**kind.task_defaults, **values})
     if not isinstance(settings.protocol, OwnSettings):
         return settings
@@ -60,6 +57,7 @@ def settings_from(overrides: Mapping[str, str]) -> Settings:
 
 def require_changeable(changes: Mapping[str, str]) -> None:
     """Refuse changes that no run could be resumed with."""
+    schema = OmegaConf.structured(Settings())
     for key, text in changes.items():
         if key not in MAY_CHANGE:
             raise SettingError(
@@ -67,7 +65,7 @@ def require_changeable(changes: Mapping[str, str]) -> None:
                 "For anything else, start a new run."
             )
         with _naming_the_bad_value():
-            OmegaConf.update(OmegaConf.structured(Settings()), key, _value(key, text))
+            OmegaConf.update(schema, key, _value(key, text))
 
 
 def recorded_settings(

@@ -9,6 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from tgl_flower.app.engines import FlowerEngine
 from tgl_flower.errors import SettingError, TGLError
+from tgl_flower.experiment.composing import require_changeable
 from tgl_flower.experiment.jobs import jobs_from_run_config
 from tgl_flower.experiment.resuming import resume_all
 from tgl_flower.experiment.sweeps import run_jobs
@@ -30,6 +31,7 @@ def main(grid: Grid, context: Context) -> None:
     elif len(jobs) > 1:
         raise SettingError("resume goes on with the settings in its folder, and takes no list.")
     else:
+        require_changeable(jobs[0].overrides)
         resume_all(folder, jobs[0].overrides, FlowerEngine(grid))
 
 

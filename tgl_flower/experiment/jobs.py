@@ -9,9 +9,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from tgl_flower.app.protocol_settings import settings_class
 from tgl_flower.app.settings import Settings
-from tgl_flower.app.tasks import TASKS
 from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.experiment.composing import parsed, settings_from
 from tgl_flower.experiment.keys import (
@@ -20,6 +18,7 @@ from tgl_flower.experiment.keys import (
     GROUPS,
     RUN_CONFIG_KEYS,
     applies,
+    groups_in,
     protocol_in,
     unknown,
 )
@@ -74,6 +73,11 @@ def jobs_from_run_config(run_config: Mapping[str, Any]) -> list[Job]:
         else:
             values[key] = [str(value)]
     return _jobs(_over_preset(values, str(run_config.get("preset", ""))), sweep=False)
+
+
+def single_values(overrides: Sequence[str]) -> dict[str, str]:
+    """Each `key=value` as a job would hold it. The keys are not checked."""
+    return {key: value for key, [value] in _values(overrides, sweep=False).items()}
 
 
 def _over_preset(given: Case, preset: str | None) -> list[Case]:
@@ -137,10 +141,9 @@ def _jobs(cases: Sequence[Case], sweep: bool) -> list[Job]:
         if key not in (*GROUPS, *FIELDS) and not (has_own and key.startswith("protocol.")):
             raise unknown(key)
     # Or the typo would show only after the jobs before it had run.
-    for task in sorted(values.get("task", [])):
-        require_choice("task", task, TASKS)
-    for name in sorted(protocol_in({"protocol": x}) for x in values.get("protocol", [])):
-        settings_class(name)
+    for group in GROUPS:
+        for name in sorted(values.get(group, [])):
+            groups_in({group: name})
     counts = [prod(map(len, case.values())) for case in cases]
     if not all(counts) or sum(counts) > MAX_JOBS:
         raise SettingError(f"A sweep needs from 1 to {MAX_JOBS:,} jobs. Change its lists.")

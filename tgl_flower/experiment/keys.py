@@ -9,10 +9,12 @@ from typing import Any
 from tgl_flower.app.protocol_settings import (
     PROTOCOLS,
     OwnSettings,
+    ProtocolSettings,
+    settings_class,
 )
 from tgl_flower.app.settings import INCIDENTAL, RAY_ONLY, Settings, Theory
 from tgl_flower.app.tasks import TASKS, Task
-from tgl_flower.errors import SettingError
+from tgl_flower.errors import SettingError, require_choice
 from tgl_flower.imports import import_named, is_import_path
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
@@ -49,6 +51,12 @@ def protocol_in(overrides: Mapping[str, str]) -> str:
     """The name of the protocol that these overrides choose."""
     # Hydra keeps a value's quotes, and escapes the colon of module:Class.
     return overrides.get("protocol", Settings().protocol.name).replace("\\", "").strip("'\"")
+
+
+def groups_in(overrides: Mapping[str, str]) -> tuple[Task, type[ProtocolSettings]]:
+    """The task that these overrides choose, and the class of their protocol's settings."""
+    require_choice("task", task := overrides.get("task", Task.name), TASKS)
+    return TASKS[task], settings_class(protocol_in(overrides))
 
 
 def applies(key: str, overrides: Mapping[str, str]) -> bool:

@@ -4,7 +4,8 @@ import argparse
 import textwrap
 
 from tgl_flower.app.signals import stop_like_ctrl_c
-from tgl_flower.experiment.jobs import jobs_from_overrides
+from tgl_flower.experiment.composing import require_changeable
+from tgl_flower.experiment.jobs import single_values
 from tgl_flower.experiment.keys import MAY_CHANGE
 
 _EXAMPLES = """examples:
@@ -25,9 +26,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def carry_out(arguments: argparse.Namespace) -> None:
     """Resume the run, or each of the sweep's."""
     stop_like_ctrl_c()
-    [job] = jobs_from_overrides(arguments.overrides, sweep=False)
+    require_changeable(changes := single_values(arguments.overrides))
     from tgl_flower.app.engines import Engines
     from tgl_flower.experiment.resuming import resume_all
 
     with Engines() as engines:
-        resume_all(arguments.folder, job.overrides, engines)
+        resume_all(arguments.folder, changes, engines)

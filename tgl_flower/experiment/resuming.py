@@ -1,11 +1,8 @@
 """Goes on with the runs in a folder, for both front doors."""
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tgl_flower.app.engines import Engine
 from tgl_flower.app.preparing import prepare
@@ -13,10 +10,11 @@ from tgl_flower.app.server import training
 from tgl_flower.app.settings import RAY_ONLY, Settings
 from tgl_flower.app.strategies import goal_of
 from tgl_flower.errors import RunError, SettingError, TGLError
-from tgl_flower.experiment.composing import recorded_settings, require_changeable
+from tgl_flower.experiment.composing import recorded_settings
 from tgl_flower.experiment.console import Display
-from tgl_flower.experiment.jobs import Job, jobs_from_overrides
-from tgl_flower.experiment.run_folder import RunFolder, job_folder, read_config
+from tgl_flower.experiment.jobs import Job, single_values
+from tgl_flower.experiment.recorded import read_config, read_finish
+from tgl_flower.experiment.run_folder import RunFolder, job_folder
 from tgl_flower.experiment.runner import checkpoints_of, follow
 from tgl_flower.experiment.sweeps import listed_jobs, run_jobs, without_flowers_chatter
 from tgl_flower.files import absolute, claim
@@ -24,24 +22,31 @@ from tgl_flower.files import absolute, claim
 
 def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
     """Resume a run, or each run of a sweep. One that fails does not stop the others."""
-    require_changeable(changes)
     if "engine" in changes:  # then the run is going elsewhere
         changes = {**dict.fromkeys(RAY_ONLY, "null"), **changes}
-    root, display, failures = absolute("resume", folder), Display(), []
-    runs, listed = sorted(file.parent for file in root.glob("*/config.yaml")), listed_jobs(root)
+    root, display = absolute("resume", folder), Display()
+    listed = {job_folder(root, job.name): job for job in listed_jobs(root)}
+    runs = {file.parent for file in root.glob("*/config.yaml")}
+    runs |= {run for run in listed if any(run.glob("[!.]*"))}
+    failures = []
     with without_flowers_chatter():
         if (root / "config.yaml").exists() or not (runs or listed):
             _resume(root, changes, engine, display)
             return
-        for run in runs:
+        for run in sorted(runs):
             try:
                 _resume(run, changes, engine, display)
             except TGLError as error:
-                failures.append(f"{run.name}: {error}")
-    if unstarted := [job for job in listed if not any(job_folder(root, job.name).glob("[!.]*"))]:
-        run_jobs([_moved(job, changes, root) for job in unstarted], engine)
+                failures.append(f"  {run.name}: {error}")
     if failures:
-        raise RunError("\n  ".join([f"{len(failures)} of {len(runs)} jobs failed.", *failures]))
+        failures.insert(0, f"{len(failures)} of {len(runs)} jobs failed.")
+    if unstarted := [_moved(job, changes, root) for run, job in listed.items() if run not in runs]:
+        try:
+            run_jobs(unstarted, engine)
+        except TGLError as error:
+            failures.append(f"Among the jobs that had not begun: {error}")
+    if failures:
+        raise RunError("\n".join(failures))
 
 
 def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Display) -> None:
@@ -49,18 +54,17 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
     settings = recorded_settings(recorded := read_config(path), changes, path)
     lock = claim(path)
     try:
-        summary = _summary_in(path)
-        if finished := summary.get("status") == "finished":
+        if finish := read_finish(path):
             if not changes.keys() & {"num_rounds", "target_accuracy", "max_bytes"}:
-                display.say(f"{path} has finished. To extend it, raise {summary['ended_by']}.")
+                display.say(f"{path} has finished. To extend it, raise {finish.ended_by}.")
                 return
-            _require_room_to_go_on(path, summary, settings)
+            _require_room_to_go_on(path, finish.accuracy, settings)
         settings = prepare(settings)
         checkpoints = checkpoints_of(path, settings)
         snapshot = checkpoints.latest()
         done = snapshot.round_number if snapshot else 0
-        reached, kept_them = summary["rounds"] if finished else done, recorded.get("checkpoints")
-        if snapshot is None and (finished or not kept_them):
+        reached, kept_them = finish.rounds if finish else done, recorded.get("checkpoints")
+        if snapshot is None and (finish or not kept_them):
             raise SettingError(f"{path} has no checkpoint to go on from. Start a new run.")
         if done < reached and not kept_them:
             raise SettingError(
@@ -80,16 +84,15 @@ def _resume(path: Path, changes: Mapping[str, str], engine: Engine, display: Dis
         with training(engine.grid_for(settings), settings, snapshot) as rounds:
             folder = RunFolder(path, settings, done, lock)
             display.say(f"Resuming {path} after round {done}.")
-            follow(rounds, settings, folder, checkpoints if settings.checkpoints else None, display)
+            follow(rounds, settings, folder, display, checkpoints)
     finally:
         lock.release()
     display.table({settings.protocol.name: folder.summary})
     display.say(f"Run folder: {path}")
 
 
-def _require_room_to_go_on(path: Path, summary: Mapping[str, Any], settings: Settings) -> None:
+def _require_room_to_go_on(path: Path, accuracy: float | None, settings: Settings) -> None:
     """One more round would overwrite what a finished run took to reach its target."""
-    accuracy = (summary["accuracy"] or {}).get("mean")
     if goal_of(settings).is_reached(accuracy):
         raise SettingError(
             f"{path} is at an accuracy of {accuracy:.3f}, which meets target_accuracy="
@@ -98,12 +101,5 @@ def _require_room_to_go_on(path: Path, summary: Mapping[str, Any], settings: Set
 
 
 def _moved(job: Job, changes: Mapping[str, str], root: Path) -> Job:
-    [there] = jobs_from_overrides([f"out={root}"], sweep=False)
     kept = {key: value for key, value in changes.items() if key not in job.varied}
-    return replace(job, overrides={**job.overrides, **kept, **there.overrides})
-
-
-def _summary_in(path: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return dict(json.loads((path / "summary.json").read_bytes()))
-    return {}
+    return replace(job, overrides={**job.overrides, **kept, **single_values([f"out={root}"])})

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from filelock import BaseFileLock
 from omegaconf import OmegaConf
@@ -19,7 +19,7 @@ from tgl_flower.app.server import Round
 from tgl_flower.app.settings import Settings
 from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import workload_here
-from tgl_flower.errors import RunError, SettingError, require_known_format
+from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
 from tgl_flower.experiment.report.runs import FORMAT_VERSION
 from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
@@ -68,28 +68,6 @@ def require_free(folder: Path) -> None:
             f"{folder} already holds a run ({taken[0]}), and it stays as it is. "
             "Choose another out, move that folder, or go on with it: `tgl resume`."
         )
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    """The settings that a run recorded."""
-    try:
-        config = cast(Any, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
-        version = int(config.pop("format_version"))
-    except (FileNotFoundError, NotADirectoryError):
-        raise SettingError(
-            f"{folder} holds no run: it has no config.yaml. Give a folder that `tgl run` wrote."
-        ) from None
-    except KeyError:
-        raise SettingError(
-            f"{folder} holds no run: its config.yaml has no format_version. Give a folder that "
-            "`tgl run` wrote."
-        ) from None
-    except Exception as error:  # of the file system, of the text's encoding, or of YAML
-        raise SettingError(
-            f"Cannot read {folder / 'config.yaml'} ({' '.join(str(error).split())}). Restore it."
-        ) from error
-    require_known_format(folder, version, FORMAT_VERSION)
-    return dict(config)
 
 
 class RunFolder:

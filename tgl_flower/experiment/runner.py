@@ -48,20 +48,21 @@ def run_job(
 ) -> None:
     """Run prepared settings. The folder is made only once the nodes and relays are ready."""
     with training(grid, settings) as rounds:
-        folder = make_folder()
-        checkpoints = checkpoints_of(folder.path, settings) if settings.checkpoints else None
-        follow(rounds, settings, folder, checkpoints, display)
+        follow(rounds, settings, make_folder(), display)
 
 
 def follow(
     rounds: Iterator[Round],
     settings: Settings,
     folder: RunFolder,
-    checkpoints: Checkpoints | None,
     display: Display,
+    resumed_from: Checkpoints | None = None,
 ) -> None:
     """Record the rounds as they end, with a checkpoint now and then and when the run stops."""
+    checkpoints = None
     try:
+        if settings.checkpoints:
+            checkpoints = resumed_from or checkpoints_of(folder.path, settings)
         display.heading(settings)
         display.say(f"  recording in {folder.path}")
         with stopping_between_rounds(), tensorboard_log(folder.path, settings.tensorboard) as log:

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import OmegaConf
 from torch import nn
 
 from tgl_flower.app.workload import problem_of
 from tgl_flower.data.encoding import Encoding
-from tgl_flower.errors import SettingError, require_known_format
-from tgl_flower.experiment.report.runs import FORMAT_VERSION
+from tgl_flower.errors import SettingError
+from tgl_flower.experiment.recorded import read_config
 from tgl_flower.training.models.factory import start_model
 from tgl_flower.training.models.weights import load_weights
 
@@ -36,17 +35,16 @@ class SavedModel:
 
 def load_model(folder: str | Path) -> SavedModel:
     """The model in a run folder. If `task.model` was an import path, that is imported."""
-    folder = Path(folder)
+    config = read_config(folder := Path(folder))
     try:
-        config = OmegaConf.load(folder / "config.yaml")
-        require_known_format(folder, config.format_version, FORMAT_VERSION)
         encoding = Encoding.from_json((folder / "preprocessing.json").read_text("utf-8"))
     except OSError as error:
         raise SettingError(
             f"{folder} holds no saved model: {error.filename} cannot be read. Give the folder of "
             "one run that finished a round."
         ) from error
+    task = config["task"]
     # The seed matters for what a state dict does not hold, such as an unsaved random buffer.
-    module = start_model(config.task.model, problem_of(encoding), config.seed, config.task.norm)
+    module = start_model(task["model"], problem_of(encoding), config["seed"], task["norm"])
     load_weights(module, folder / "model.safetensors", encoding.num_outputs)
     return SavedModel(module, encoding)

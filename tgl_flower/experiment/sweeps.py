@@ -20,6 +20,7 @@ from tgl_flower.experiment.console import Display
 from tgl_flower.experiment.jobs import Job
 from tgl_flower.experiment.run_folder import RunFolder, job_folder, new_folder, require_free
 from tgl_flower.experiment.runner import explain, out_of, run_alone, run_job
+from tgl_flower.files import reading
 
 _JOBS = "sweep.json"
 
@@ -145,10 +146,8 @@ def listed_jobs(root: Path) -> list[Job]:
     """The jobs of the sweeps that have run in a folder, whether or not they got to start."""
     jobs = []
     for file in sorted(root.glob(f"*/{_JOBS}")):
-        try:
+        with reading(file, "Restore it, or delete it."):
             jobs += [Job(**job) for job in json.loads(file.read_bytes())]
-        except (OSError, ValueError, TypeError) as error:
-            raise SettingError(f"Cannot read {file} ({error}). Restore or delete it.") from None
     return list({job.name: job for job in jobs}.values())
 
 

@@ -5,8 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import yaml
 from numpy.typing import NDArray
 
 from tgl_flower.errors import SettingError, require_known_format
-from tgl_flower.files import absolute
+from tgl_flower.files import absolute, reading
 
 FORMAT_VERSION = 1  # of the run folder
 SPREAD = "mean", "min", "q25", "median", "q75", "max"
@@ -25,6 +26,7 @@ Table = dict[str, NDArray[np.float64]]  # columns of one length, with NaN for nu
 
 _PER_ROUND = "round", "seconds", "edges", "bytes_sent", "train_loss", "cd_ratio"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_reading = partial(reading, way_out="Restore it, or leave that run out.")
 
 
 @dataclass(frozen=True)
@@ -128,17 +130,6 @@ def _mapping(file: Path) -> dict[str, Any]:
         text = file.read_bytes()
         return dict(json.loads(text) if file.suffix == ".json" else yaml.load(text, _LOADER))
     return {}
-
-
-@contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, TypeError, LookupError, yaml.YAMLError) as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise SettingError(
-            f"Cannot read {file} ({cause}). Restore it, or leave that run out."
-        ) from error
 
 
 def _tables(lines: list[dict[str, Any]]) -> tuple[str, Table, Table]:
