@@ -138,6 +138,12 @@ def test_a_late_model_is_delivered_when_it_reaches_a_live_relay(down, delivered)
     assert column(result, "tgl-edges-delivered") == delivered
 
 
+def test_in_a_flat_graph_a_late_leaf_gossips_once_it_is_done():
+    pace = {"asynchronous": True, "deadline": 2, "leaf_seconds": [1] * 11 + [2.5]}
+    _, result = run(EpidemicLocal(11), rounds=2, **pace)
+    assert column(result, "tgl-edges-delivered") == [11 * 10, 12 * 11]
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [

@@ -88,6 +88,7 @@ class Exchange:
         self.landed = 0  # the pushes of earlier rounds that reached a relay in this one
         self.tiered = True  # as the last plan was
         self._wire, self._momentum = wire, momentum
+        self._relays = 0  # in this round
         self._heard: set[int] = set()
         self._stranded: set[Key] = set()  # the models that leaves will keep in this round
         self._late: dict[int, Terms] = {}
@@ -169,7 +170,7 @@ class Exchange:
                 self._heard.add(leaf)
                 weight = trip.weight * staleness_weight(self.rounds - trip.round_number)
                 for relay, share in trip.targets:
-                    if relay not in down:
+                    if relay < self._relays and relay not in down:
                         self._late[relay].append((trip.key, share * weight))
                         self.landed += self.tiered and trip.round_number < self.rounds
         return self._heard
@@ -178,7 +179,7 @@ class Exchange:
         """Gossip and pull."""
         cd_before = self._distance_before(self._heard) if self.observation.measured else 0.0
         stages = Stages(self.holdings, self.version, self._wire)
-        stages.take_in({r: terms for r, terms in self._late.items() if r < plan.push.shape[0]})
+        stages.take_in(self._late)
         for hop in plan.gossip:
             stages.gossip(hop)
         if self._momentum:
@@ -197,7 +198,8 @@ class Exchange:
 
     def _seat_relays(self, plan: RoundPlan) -> None:
         """Relays begin with the start model. One that a grown run adds has none until it hears."""
-        relays, self.tiered = plan.push.shape[0], plan.tiered
+        self._relays = relays = plan.push.shape[0]
+        self.tiered = plan.tiered
         if self.rounds == 1:
             self.holdings = dict.fromkeys(range(relays if plan.tiered else 0), (START, 1.0))
             self.earlier = dict.fromkeys(range(relays if self._momentum else 0), (START, 0))

@@ -190,6 +190,8 @@ class Session:
         heard = self.exchange.close(self._arrivals(collector), outcome.down)
         collector.reconcile(heard, grid)
         self._away = collector.away
+        if not outcome.plan.tiered:  # a late leaf gossips in the round in which it is done
+            self._silent = (self._silent - heard) | self.exchange.trips.keys()
         self._silent.update(leaf for node in collector.problems for leaf in self.cohorts[node])
         if self._direct is None and collector.receipts:
             self._decide(collector.receipts)
