@@ -26,7 +26,7 @@ from tests.docs.scale import small_changes, small_jobs
 from tgl_flower.app import client
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.experiment import cli, flower_app, launcher, resume_command, run_command
-from tgl_flower.experiment.jobs import jobs_from_overrides, jobs_from_run_config
+from tgl_flower.experiment.jobs import Job, jobs_from_overrides, jobs_from_run_config, single_values
 
 
 class Shell:
@@ -71,12 +71,12 @@ class Shell:
         def to_run(overrides, sweep, preset):
             return small_jobs(jobs_from_overrides(overrides, sweep, preset), preset, self._hub)
 
-        def to_resume(*given, **keywords):
-            return list(map(small_changes, jobs_from_overrides(*given, **keywords)))
+        def to_resume(overrides):
+            return small_changes(single_values(overrides))
 
         with (
             patch.object(run_command, "jobs_from_overrides", to_run),
-            patch.object(resume_command, "jobs_from_overrides", to_resume),
+            patch.object(resume_command, "single_values", to_resume),
             redirect_stdout(shown := io.StringIO()),
             redirect_stderr(shown),
         ):
@@ -100,7 +100,7 @@ class Shell:
         def to_run(config):
             jobs = jobs_from_run_config(config)
             if config["resume"]:
-                return list(map(small_changes, jobs))
+                return [Job(small_changes(job.overrides)) for job in jobs]
             return jobs if whole else small_jobs(jobs, config["preset"], self._hub)
 
         with patch.object(flower_app, "jobs_from_run_config", to_run):

@@ -47,12 +47,9 @@ def fewer_rounds(rounds):
     return min(1 + int(rounds) // 100, 4)
 
 
-def small_changes(job):
+def small_changes(changes):
     """What a resumed run is told to change."""
-    if "num_rounds" not in job.overrides:
-        return job
-    rounds = fewer_rounds(job.overrides["num_rounds"])
-    return replace(job, overrides={**job.overrides, "num_rounds": str(rounds)})
+    return {k: str(fewer_rounds(v)) if k == "num_rounds" else v for k, v in changes.items()}
 
 
 def small_jobs(jobs, preset, hub):

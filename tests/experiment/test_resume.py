@@ -192,6 +192,8 @@ def test_a_truncated_checkpoint_is_named_and_the_one_before_it_serves(
         (lambda _: cut_short(Path("run/summary.json")), "", "summary.json (JSON"),
         (lambda _: replace_in("run/config.yaml", "lr: 0.1", "lr: [0.1"), "", "config.yaml (Pars"),
         (lambda _: replace_in("run/config.yaml", "lr: 0.1", "lr: ${0.1"), "", "config.yaml (Gram"),
+        (lambda _: replace_in("run/metrics.jsonl", '"edges"', '"x"'), "", "metrics.jsonl (Key"),
+        (lambda _: replace_in("run/leaves.jsonl", '"round"', '"x"'), "", "leaves.jsonl (Key"),
         (lambda _: None, "num_round=9", "These can: num_rounds"),
         (lambda _: claim(Path("run")), "", "Another run is using"),
         (lambda _: shutil.rmtree("run/checkpoint"), "", "has no checkpoint to go on from"),

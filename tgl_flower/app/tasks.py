@@ -32,7 +32,7 @@ class CustomTask(Task):
 
 
 # The last three of the named tasks are Table 1 and the appendix of the TGL paper.
-TASKS: dict[str, Task] = {
+TASKS: dict[str, Task | type[Task]] = {
     "digits": Task(),
     "mnist": Task(name="mnist", data="ylecun/mnist", model="lenet", lr=0.05),
     "fashion_mnist": Task(name="fashion_mnist", data="zalando-datasets/fashion_mnist", lr=0.05),
@@ -66,5 +66,5 @@ TASKS: dict[str, Task] = {
         local_steps=4,
         batch_size=64,
     ),
-    "custom": CustomTask,
+    "custom": CustomTask,  # the class, since it is not valid until it is given data
 }

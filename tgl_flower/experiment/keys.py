@@ -53,7 +53,7 @@ def protocol_in(overrides: Mapping[str, str]) -> str:
     return overrides.get("protocol", Settings().protocol.name).replace("\\", "").strip("'\"")
 
 
-def groups_in(overrides: Mapping[str, str]) -> tuple[Task, type[ProtocolSettings]]:
+def groups_in(overrides: Mapping[str, str]) -> tuple[Task | type[Task], type[ProtocolSettings]]:
     """The task that these overrides choose, and the class of their protocol's settings."""
     require_choice("task", task := overrides.get("task", Task.name), TASKS)
     return TASKS[task], settings_class(protocol_in(overrides))

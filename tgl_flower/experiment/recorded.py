@@ -36,8 +36,8 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def read_finish(folder: Path) -> Finish | None:
     """None unless the run has finished."""
-    file = folder / "summary.json"
-    with reading(file, "Restore it, or delete it."), suppress(FileNotFoundError):
+    file, way_out = folder / "summary.json", "Restore it, or delete it to go back to a checkpoint."
+    with reading(file, way_out), suppress(FileNotFoundError):
         summary = json.loads(file.read_bytes())
         if summary["status"] == "finished":
             accuracy = float(summary["accuracy"]["mean"]) if summary["accuracy"] else None
@@ -49,7 +49,7 @@ def _no_run(folder: Path) -> SettingError:
     """A sweep's job whose settings were refused has only a summary, which says why."""
     with suppress(OSError, ValueError, TypeError, LookupError):
         if error := json.loads((folder / "summary.json").read_bytes())["error"]:
-            return SettingError(f"{folder} never started: {error} Run it anew.")
+            return SettingError(f"{folder} never started: {error} Delete it, and run it anew.")
     return _not_a_run(folder, "it has no config.yaml")
 
 

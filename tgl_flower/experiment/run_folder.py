@@ -23,7 +23,7 @@ from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
 from tgl_flower.experiment.report.runs import FORMAT_VERSION
 from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
-from tgl_flower.files import claim, replace_whole, sync, unwritable
+from tgl_flower.files import claim, reading, replace_whole, sync, unwritable
 from tgl_flower.protocols import Tiered, theory
 
 _LINES = "metrics.jsonl", "leaves.jsonl"
@@ -88,8 +88,9 @@ class RunFolder:
         if lock is None:
             require_free(path)
         lines = {name: self._lines_until(name, done) for name in _LINES}
-        for line in lines["metrics.jsonl"]:
-            self.summary.add(json.loads(line))
+        with reading(path / "metrics.jsonl", "Restore it."):
+            for line in lines["metrics.jsonl"]:
+                self.summary.add(json.loads(line))
         if len(lines["metrics.jsonl"]) != done:
             raise SettingError(
                 f"{path / 'metrics.jsonl'} lacks some of the {done} rounds that the checkpoint has "
@@ -153,8 +154,12 @@ class RunFolder:
 
     def _lines_until(self, name: str, last: int) -> list[bytes]:
         """A file's whole lines, up to a round. A kill may have cut off a later one."""
-        lines = []
-        with suppress(FileNotFoundError, ValueError), (self.path / name).open("rb") as file:
+        lines, path = [], self.path / name
+        with (
+            reading(path, "Restore it."),
+            suppress(FileNotFoundError, ValueError),
+            path.open("rb") as file,
+        ):
             for line in file:
                 if not line.endswith(b"\n") or json.loads(line)["round"] > last:
                     break
