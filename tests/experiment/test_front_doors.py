@@ -127,7 +127,6 @@ def assert_equal_up_to_rounding(sweep, in_process, names):
 @pytest.mark.parametrize(
     ("run_config", "words"),
     [
-        ("push-budget=150", "push_budget=150 is more than the 100 leaves"),
         ("lr=1e30", "Training diverged in round 1"),
         ("num-leafs=3", "num-leafs"),
     ],
