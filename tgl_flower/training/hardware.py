@@ -28,6 +28,11 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def stops_at_avx2() -> bool:
+    """Whether this CPU has AVX2 and no AVX-512. MKL's products then use its whole vector width."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 def in_groups(count: int, most: int) -> list[range]:
     """0 to `count`, cut into the fewest near-equal runs of at most `most`."""
     return _cut(count, -(-count // most))

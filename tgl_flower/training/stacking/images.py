@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tgl_flower.training.stacking import spectral
 from tgl_flower.training.stacking.stacked import Stacked
 
 
@@ -83,16 +84,23 @@ def conv2d(
     """`functional.conv2d`, with a group for each leaf."""
     if x.ndim != 4:
         return NotImplemented
-    kernels = x.beside(weight).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+    kernels = x.beside(weight).flatten(0, 1)
     if groups == 1 and not isinstance(x, SideBySide) and x.tensor.stride(0) == 0:
         images = channels_of(Stacked(x.tensor[:1]))  # the leaves share them, as in an evaluation
     else:
         images, groups = channels_of(x), groups * x.leaves
     geometry = stride, padding, dilation, groups
-    if bias is None or kernels.shape[1] > 1 or not images.is_cpu:
-        return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
-    # With one channel coming in, the bias and its gradient cost about as much as the products.
-    outputs = functional.conv2d(images, kernels, None, *geometry)
+    simple = groups == 1 and stride == dilation == (1, 1) and isinstance(padding, tuple)
+    if simple and len(padding) == 2 and spectral.is_faster(images, kernels, padding):
+        outputs = spectral.convolved(images, kernels, padding)
+    else:
+        kernels = kernels.contiguous(memory_format=torch.channels_last)
+        if kernels.shape[1] > 1 or not images.is_cpu:
+            return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
+        # With one channel coming in, the bias and its gradient cost about as much as the products.
+        outputs = functional.conv2d(images, kernels, None, *geometry)
+    if bias is None:
+        return SideBySide(outputs, x)
     biases = per_leaf(x, bias).to(outputs.dtype)[:, None, None]
     return _Waiting(SideBySide(outputs, x), partial(torch.add, other=biases))
 

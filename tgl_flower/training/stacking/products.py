@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tgl_flower.training.hardware import stops_at_avx2
 from tgl_flower.training.torch_private import has_onednn, onednn_linear
 
 _LARGE = 1 << 22  # multiplications from which oneDNN's cost per call is worth paying
@@ -27,7 +28,7 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def add_product(total: Tensor, a: Tensor, b: Tensor, scale: float) -> None:
     """`total += scale * a @ b.mT`, with no temporary that would leave the cache."""
-    if _is_large(a, b):
+    if _is_large(a, b) and not stops_at_avx2():
         rows = max(_CACHED_FLOATS // b.shape[1], -(-_LARGE // b[0].numel()), 128)
         for block, its_a in zip(total.split(rows, 1), a.split(rows, 1), strict=True):
             block.add_(product(its_a, b), alpha=scale)
