@@ -202,12 +202,13 @@ class Session:
         exchange, flows = self.exchange, outcome.flows
         if self._silent or exchange.trips:
             flows = [flow.without(self._silent, away=exchange.trips) for flow in flows]
-        if exchange.emptied or exchange.trips:
-            push, *others = flows
+        push, *others = flows
+        if emptied := list(exchange.emptied):
             hosts = [self._network.host_of(~node) for node in push.receivers.tolist()]
-            # A late model is delivered only once it lands, when its relay may be down.
-            late = np.isin(push.senders, list(exchange.trips))
-            flows = [push.losing(late | np.isin(hosts, list(exchange.emptied))), *others]
+            push = push.losing(np.isin(hosts, emptied))
+        if late := list(exchange.trips):  # delivered only once they land, if their relay is up
+            push = push.losing(np.isin(push.senders, late))
+        flows = [push, *others]
         mixed = exchange.mix(outcome.plan)
         cost = self.ledger.enter(flows, self.pace.waited, outcome.stranded, exchange.landed)
         return self.measured(mixed, cost)
