@@ -92,13 +92,15 @@ def conv2d(
     geometry = stride, padding, dilation, groups
     simple = groups == 1 and stride == dilation == (1, 1) and isinstance(padding, tuple)
     if simple and len(padding) == 2 and spectral.is_faster(images, kernels, padding):
-        outputs = spectral.convolved(images, kernels, padding)
-    else:
-        kernels = kernels.contiguous(memory_format=torch.channels_last)
-        if kernels.shape[1] > 1 or not images.is_cpu:
-            return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
-        # With one channel coming in, the bias and its gradient cost about as much as the products.
-        outputs = functional.conv2d(images, kernels, None, *geometry)
+        return _with_waiting_bias(spectral.convolved(images, kernels, padding), x, bias)
+    kernels = kernels.contiguous(memory_format=torch.channels_last)
+    if kernels.shape[1] > 1 or not images.is_cpu:
+        return SideBySide(functional.conv2d(images, kernels, per_leaf(x, bias), *geometry), x)
+    # With one channel coming in, the bias and its gradient cost about as much as the products.
+    return _with_waiting_bias(functional.conv2d(images, kernels, None, *geometry), x, bias)
+
+
+def _with_waiting_bias(outputs: Tensor, x: Stacked, bias: Any) -> SideBySide:
     if bias is None:
         return SideBySide(outputs, x)
     biases = per_leaf(x, bias).to(outputs.dtype)[:, None, None]
