@@ -77,12 +77,16 @@ def test_rounds_equal_the_dense_product(device, protocol, hosts, senders, seed):
         assert mixed.cd_after == pytest.approx(consensus_distance(expected))
 
 
-def test_models_too_large_to_fetch_together_mix_the_same():
-    models = np.arange(4, dtype=np.float32)[:, None] * np.ones(5_000_000, np.float32)
+def test_large_models_mix_to_the_same_bits_in_pieces_and_fetched_one_by_one():
+    models, weights = np.random.default_rng(0).random((4, 5_000_000), np.float32), [1, 3, 3, 7]
     plan = draw_plan(EpidemicLocal(2), 4, 1, seed=0)
-    exchange = Exchange(LocalNetwork(2), models[0], 4)
-    run_round(exchange, plan, models)
-    assert np.allclose(models_of(exchange)[:, -1], dense(plan) @ models[:, -1])
+    together, apart = (Exchange(LocalNetwork(hosts), models[0], 4) for hosts in (1, 2))
+    for exchange in (together, apart):
+        run_round(exchange, plan, models, weights=weights)
+    shares = dense(plan) * weights
+    expected = (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32) @ models
+    assert abs(models_of(together) - expected).max() < 1e-6
+    assert np.array_equal(models_of(together), models_of(apart))
 
 
 def test_complete_mixing_of_weighted_leaves_is_their_weighted_mean():

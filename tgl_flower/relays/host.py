@@ -13,7 +13,7 @@ from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.momentum import Momentum
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Inbox, Push, Rule
-from tgl_flower.relays.recipes import START, Key, Recipe, blend, keys_of
+from tgl_flower.relays.recipes import START, Key, Recipe, blend, blend_all, keys_of
 from tgl_flower.relays.sums import WeightedSum, mean_of
 from tgl_flower.relays.vectors import Memory, Vector, to_numpy, to_travel
 from tgl_flower.relays.wire import Compressed, Wire
@@ -114,23 +114,17 @@ class RelayHost:
     def gossip(self, recipes: Mapping[Key, Recipe], needed: set[Key]) -> None:
         """Make one hop's models from this host's and its peers', in the room of unneeded ones."""
         self.retain(needed)
+        sources = keys_of(recipes.values())
         if self._rule is not None:
-            models = dict(self._gather(keys_of(recipes.values())))
+            models = dict(self._gather(sources))
             for key, recipe in recipes.items():
                 if heard := [(to_numpy(models[k]), weight) for k, weight in recipe if k in models]:
                     self.store(key, self._rule(*zip(*heard, strict=True)))
-            return
-        sums = {key: WeightedSum() for key in recipes}
-        receivers = defaultdict(list)
-        for key, recipe in recipes.items():
-            for source, weight in recipe:
-                receivers[source].append((sums[key], weight))
-        for source, model in self._gather(keys_of(recipes.values())):
-            for total, weight in receivers[source]:
-                total.add(model, weight)
-        for key, total in sums.items():
-            if total.weight:
-                self._made(key, total.mean())
+        elif self._holds_ready(sources):
+            for key, model in zip(recipes, blend_all(recipes.values(), self._stored), strict=True):
+                self._made(key, model)
+        else:
+            self._sum_as_they_come(recipes)
 
     def extrapolate(
         self, steps: Mapping[Key, tuple[Momentum, Key, Key, int]], needed: set[Key]
@@ -224,6 +218,24 @@ class RelayHost:
         self._stored[key] = model
         if key.version >= self._spare[0].version:
             self._spare = key, model, self._opened or key.version
+
+    def _holds_ready(self, keys: set[Key]) -> bool:
+        """Whether summing these models needs no room for fetched or expanded copies."""
+        stored = self._stored
+        return all(key in stored and not isinstance(stored[key], Compressed) for key in keys)
+
+    def _sum_as_they_come(self, recipes: Mapping[Key, Recipe]) -> None:
+        sums = {key: WeightedSum() for key in recipes}
+        receivers = defaultdict(list)
+        for key, recipe in recipes.items():
+            for source, weight in recipe:
+                receivers[source].append((sums[key], weight))
+        for source, model in self._gather(set(receivers)):
+            for total, weight in receivers[source]:
+                total.add(model, weight)
+        for key, total in sums.items():
+            if total.weight:
+                self._made(key, total.mean())
 
     def _gather(self, wanted: set[Key]) -> Iterator[tuple[Key, Vector]]:
         """Those of the models that exist, in order. Peers' large ones come a few at a time."""

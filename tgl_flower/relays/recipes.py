@@ -1,10 +1,17 @@
 """Recipes: models that are not stored, but written down as weighted means of stored ones."""
 
+import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Vector
+import numpy as np
+
+from tgl_flower.relays.sums import weighted_mean
+from tgl_flower.relays.vectors import Vector, blocks
+
+_PIECE = 1 << 18  # values: a sum of this size stays in the cache, and outweighs a thread's switch
+_MAX_THREADS = 8  # summing is bound by the memory, not by the cores
 
 
 class Key(NamedTuple):
@@ -37,8 +44,23 @@ def keys_of(recipes: Iterable[Recipe]) -> set[Key]:
 
 
 def blend(recipe: Recipe, stored: Mapping[Key, Vector]) -> Vector:
-    """Build the model that a recipe describes."""
-    total = WeightedSum()
-    for key, weight in recipe:
-        total.add(stored[key], weight)
-    return total.mean()
+    """Build the model that a recipe describes. A large one is summed piece by piece."""
+    terms = [(stored[key], weight) for key, weight in recipe]
+    if len(terms) == 1 or not _is_large(first := terms[0][0]):
+        return weighted_mean(terms)
+    mean = np.empty_like(first)
+    for piece in blocks(mean, _PIECE):
+        mean[piece] = weighted_mean((model[piece], weight) for model, weight in terms)
+    return mean
+
+
+def blend_all(recipes: Iterable[Recipe], stored: Mapping[Key, Vector]) -> list[Vector]:
+    """Each recipe's model. Large ones are built on several cores."""
+    if not any(map(_is_large, stored.values())):
+        return [blend(recipe, stored) for recipe in recipes]
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(lambda recipe: blend(recipe, stored), recipes))
+
+
+def _is_large(model: Vector) -> bool:
+    return isinstance(model, np.ndarray) and len(model) > 2 * _PIECE

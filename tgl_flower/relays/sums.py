@@ -48,9 +48,14 @@ class WeightedSum:
         return self.total
 
 
+def weighted_mean(terms: Iterable[tuple[Vector, float]]) -> Vector:
+    """The mean of some models, each with its weight."""
+    total = WeightedSum()
+    for model, weight in terms:
+        total.add(model, weight)
+    return total.mean()
+
+
 def mean_of(models: Iterable[Vector]) -> Vector:
     """The mean of some models, with equal weights."""
-    total = WeightedSum()
-    for model in models:
-        total.add(model, 1.0)
-    return total.mean()
+    return weighted_mean((model, 1.0) for model in models)

@@ -16,9 +16,12 @@ _BLOCK = 1 << 16
 
 def add_scaled(total: Vector, model: Vector, scale: float) -> None:
     """total += scale * model."""
+    if scale == 1:
+        total += model
+        return
     for block in blocks(total):
         part = total[block]
-        part += model[block] if scale == 1 else model[block] * scale
+        part += model[block] * scale
 
 
 def squared_norm(vector: Vector) -> float:
@@ -27,9 +30,9 @@ def squared_norm(vector: Vector) -> float:
         return float(vector @ vector)
 
 
-def blocks(vector: Vector) -> list[slice]:
+def blocks(vector: Vector, size: int = _BLOCK) -> list[slice]:
     """On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece."""
-    step = _BLOCK if isinstance(vector, np.ndarray) else len(vector)
+    step = size if isinstance(vector, np.ndarray) else len(vector)
     return [slice(start, start + step) for start in range(0, len(vector), step)]
 
 
