@@ -184,6 +184,14 @@ def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):
     assert "4 of 6 jobs failed" in capsys.readouterr().err
 
 
+def test_a_sweep_in_which_no_job_can_start_gives_each_reason_once(tmp_path, capsys):
+    assert tgl_run("-m task.lr=-1,-2") == 2
+    assert re.findall(r"lr=(\S+) is out of range", capsys.readouterr().err) == ["-1.0", "-2.0"]
+    assert tgl_run("-m task.lr=-1 seed=1,2") == 2
+    assert capsys.readouterr().err.count("out of range") == 1
+    assert not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("out", ["2027_01_02", "0.10", "résumé/lr=0.1,(b)"])
 def test_out_is_taken_as_typed(out, tmp_path):
     assert tgl_run(f"num_rounds=1 out={out}") == 0

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from tgl_flower.training import torch_private
-from tgl_flower.training.stacking import layers
+from tgl_flower.training.stacking import layers, products
 from tgl_flower.training.stacking.dropout import Masks
 from tgl_flower.training.stacking.stacked import Stacked
 
@@ -51,3 +51,14 @@ def test_onednn_multiplies_matrices_in_any_memory_order():
         assert torch.allclose(
             torch_private.onednn_linear(a, b, b[:, 0]).double(), expected, atol=1e-4
         )
+
+
+@pytest.mark.parametrize("avx2", [True, False])
+def test_a_large_product_is_added_by_either_cpus_kernel(avx2, monkeypatch):
+    monkeypatch.setattr(products, "stops_at_avx2", lambda: avx2)
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 300, 1100), (2, 300, 32), (2, 1100, 32)
+    total, a, b = (torch.randn(shape, generator=generator) for shape in shapes)
+    expected = total.double() - 0.1 * a.double() @ b.double().mT
+    products.add_product(total, a, b, -0.1)
+    assert torch.allclose(total.double(), expected, atol=1e-5)

@@ -1,6 +1,5 @@
 """What a run folder says of its run: the settings, and how it ended."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 
 from tgl_flower.errors import SettingError, require_known_format
-from tgl_flower.experiment.report.runs import FORMAT_VERSION
+from tgl_flower.experiment.report.runs import FORMAT_VERSION, SUMMARY, read_mapping
 from tgl_flower.files import reading
 
 
@@ -36,10 +35,10 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def read_finish(folder: Path) -> Finish | None:
     """None unless the run has finished."""
-    file, way_out = folder / "summary.json", "Restore it, or delete it to go back to a checkpoint."
-    with reading(file, way_out), suppress(FileNotFoundError):
-        summary = json.loads(file.read_bytes())
-        if summary["status"] == "finished":
+    file, way_out = folder / SUMMARY, "Restore it, or delete it to go back to a checkpoint."
+    summary = read_mapping(file, way_out)
+    with reading(file, way_out):
+        if file.exists() and summary["status"] == "finished":
             accuracy = float(summary["accuracy"]["mean"]) if summary["accuracy"] else None
             return Finish(int(summary["rounds"]), summary["ended_by"], accuracy)
     return None
@@ -47,8 +46,8 @@ def read_finish(folder: Path) -> Finish | None:
 
 def _no_run(folder: Path) -> SettingError:
     """A sweep's job whose settings were refused has only a summary, which says why."""
-    with suppress(OSError, ValueError, TypeError, LookupError):
-        if error := json.loads((folder / "summary.json").read_bytes())["error"]:
+    with suppress(SettingError):  # another tool's summary
+        if error := read_mapping(folder / SUMMARY).get("error"):
             return SettingError(f"{folder} never started: {error} Delete it, and run it anew.")
     return _not_a_run(folder, "it has no config.yaml")
 

@@ -16,7 +16,12 @@ from tgl_flower.experiment.jobs import Job, single_values
 from tgl_flower.experiment.recorded import read_config, read_finish
 from tgl_flower.experiment.run_folder import RunFolder, job_folder
 from tgl_flower.experiment.runner import checkpoints_of, follow
-from tgl_flower.experiment.sweeps import listed_jobs, run_jobs, without_flowers_chatter
+from tgl_flower.experiment.sweeps import (
+    list_failures,
+    listed_jobs,
+    run_jobs,
+    without_flowers_chatter,
+)
 from tgl_flower.files import absolute, claim
 
 
@@ -28,7 +33,7 @@ def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
     listed = {job_folder(root, job.name): job for job in listed_jobs(root)}
     runs = {file.parent for file in root.glob("*/config.yaml")}
     runs |= {run for run in listed if any(run.glob("[!.]*"))}
-    failures = []
+    errors = {}
     with without_flowers_chatter():
         if (root / "config.yaml").exists() or not (runs or listed):
             _resume(root, changes, engine, display)
@@ -37,9 +42,8 @@ def resume_all(folder: str, changes: Mapping[str, str], engine: Engine) -> None:
             try:
                 _resume(run, changes, engine, display)
             except TGLError as error:
-                failures.append(f"  {run.name}: {error}")
-    if failures:
-        failures.insert(0, f"{len(failures)} of {len(runs)} jobs failed.")
+                errors[run.name] = str(error)
+    failures = [list_failures(errors, len(runs))] if errors else []
     if unstarted := [_moved(job, changes, root) for run, job in listed.items() if run not in runs]:
         try:
             run_jobs(unstarted, engine)

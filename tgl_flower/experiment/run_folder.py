@@ -21,7 +21,7 @@ from tgl_flower.app.strategies import protocol_of
 from tgl_flower.app.workload import workload_here
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.report.at_end import REPORT_FILES, write_run_report
-from tgl_flower.experiment.report.runs import FORMAT_VERSION
+from tgl_flower.experiment.report.runs import FORMAT_VERSION, SUMMARY
 from tgl_flower.experiment.summary import Summary, Target, json_number, line_of
 from tgl_flower.files import claim, reading, replace_whole, sync, unwritable
 from tgl_flower.protocols import Tiered, theory
@@ -31,7 +31,7 @@ _FILES = (
     "config.yaml",
     *_LINES,
     "checkpoint",
-    "summary.json",
+    SUMMARY,
     "model.safetensors",
     "preprocessing.json",
     *REPORT_FILES,
@@ -167,7 +167,7 @@ class RunFolder:
         return lines
 
     def _write_summary(self) -> None:
-        self.write("summary.json", json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
+        self.write(SUMMARY, json.dumps(asdict(self.summary), indent=2).encode() + b"\n")
 
     def _append(self, name: str, line: dict[str, Any]) -> None:
         with self._writing(), (self.path / name).open("a") as lines:

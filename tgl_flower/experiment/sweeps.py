@@ -4,7 +4,7 @@ import json
 import logging
 import shlex
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -59,13 +59,21 @@ class _Sweep:
                 else:
                     self._serve_together([*self._lanes])
             if not self._folders:
-                raise self._unstarted[self._jobs[0].name][1]
+                raise self._why_none_started()
         finally:
             if self._folders:
                 self._conclude()
         errors = {job.name: self._folders[job.name].summary.error for job in self._jobs}
-        if failed := [f"{name}: {error}" for name, error in errors.items() if error]:
-            raise RunError("\n  ".join([f"{len(failed)} of {len(errors)} jobs failed.", *failed]))
+        if failed := {name: error for name, error in errors.items() if error}:
+            raise RunError(list_failures(failed, len(errors)))
+
+    def _why_none_started(self) -> Exception:
+        """The first job's error, unless the jobs were refused for different reasons."""
+        errors = {job.name: self._unstarted[job.name][1] for job in self._jobs}
+        refused = {name: str(e) for name, e in errors.items() if isinstance(e, SettingError)}
+        if len(refused) == len(errors) and len(set(refused.values())) > 1:
+            return SettingError(list_failures(refused, len(errors)))
+        return errors[self._jobs[0].name]
 
     def _valid_settings(self) -> Iterator[Settings]:
         for job in self._jobs:
@@ -140,6 +148,12 @@ class _Sweep:
         ended = [run for run in self._folders.values() if run.summary.status != "interrupted"]
         if len(ended) < len(self._jobs):
             self._display.say(f"To go on with them all: tgl resume {shlex.quote(str(self._root))}")
+
+
+def list_failures(errors: Mapping[str, str], num_jobs: int) -> str:
+    """A message with a line for each job that failed."""
+    lines = (f"\n  {name}: {error}" for name, error in errors.items())
+    return f"{len(errors)} of {num_jobs} jobs failed.{''.join(lines)}"
 
 
 def listed_jobs(root: Path) -> list[Job]:

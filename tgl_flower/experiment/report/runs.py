@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,13 @@ from tgl_flower.files import absolute, reading
 
 FORMAT_VERSION = 1  # of the run folder
 SPREAD = "mean", "min", "q25", "median", "q75", "max"
-STRUCTURE = "structure.json"
+STRUCTURE, SUMMARY = "structure.json", "summary.json"
 
 Table = dict[str, NDArray[np.float64]]  # columns of one length, with NaN for null
 
 _PER_ROUND = "round", "seconds", "edges", "bytes_sent", "train_loss", "cd_ratio"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_reading = partial(reading, way_out="Restore it, or leave that run out.")
+_WAY_OUT = "Restore it, or leave that run out."
 
 
 @dataclass(frozen=True)
@@ -75,15 +74,23 @@ def read_runs(folders: Sequence[str]) -> list[Run]:
 
 def read_run(path: Path, name: str) -> Run:
     """The run in a folder, even one that was killed or is still going."""
-    config, summary = _mapping(path / "config.yaml"), _mapping(path / "summary.json")
+    config, summary = read_mapping(path / "config.yaml"), read_mapping(path / SUMMARY)
     for version in (config.pop("format_version", 1), summary.get("format_version", 1)):
         require_known_format(path, version, FORMAT_VERSION)
-    with _reading(path / "metrics.jsonl"):
+    with reading(path / "metrics.jsonl", _WAY_OUT):
         measure, rounds, scores = _tables(list(lines_of(path)))
     status, error = printable(summary.get("status", "interrupted")), summary.get("error")
     error = error and "\n".join(map(printable, str(error).splitlines()))
-    settings, structure = _printable_settings(config), _mapping(path / STRUCTURE)
+    settings, structure = _printable_settings(config), read_mapping(path / STRUCTURE)
     return Run(printable(name), settings, status, error, measure, rounds, scores, structure)
+
+
+def read_mapping(file: Path, way_out: str = _WAY_OUT) -> dict[str, Any]:
+    """One of a run's JSON or YAML files, or nothing if it is not there."""
+    with reading(file, way_out), suppress(FileNotFoundError):
+        text = file.read_bytes()
+        return dict(json.loads(text) if file.suffix == ".json" else yaml.load(text, _LOADER))
+    return {}
 
 
 def lines_of(folder: Path) -> Iterator[dict[str, Any]]:
@@ -117,19 +124,12 @@ def in_order(text: str) -> list[Any]:
 def _runs_under(root: Path) -> Iterator[Path]:
     for folder, below, files in os.walk(root):
         # A run is known by its format version, since other tools use these names too.
-        for name in {"config.yaml", "summary.json"} & set(files):
-            with _reading(file := Path(folder, name)):
+        for name in {"config.yaml", SUMMARY} & set(files):
+            with reading(file := Path(folder, name), _WAY_OUT):
                 if b"format_version" in file.read_bytes():
                     yield Path(folder)
                     break
         below[:] = [name for name in below if not name.startswith(".")]
-
-
-def _mapping(file: Path) -> dict[str, Any]:
-    with _reading(file), suppress(FileNotFoundError):
-        text = file.read_bytes()
-        return dict(json.loads(text) if file.suffix == ".json" else yaml.load(text, _LOADER))
-    return {}
 
 
 def _tables(lines: list[dict[str, Any]]) -> tuple[str, Table, Table]:
