@@ -1,8 +1,9 @@
 """Recipes: models that are not stored, but written down as weighted means of stored ones."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,23 +45,30 @@ def keys_of(recipes: Iterable[Recipe]) -> set[Key]:
 
 
 def blend(recipe: Recipe, stored: Mapping[Key, Vector]) -> Vector:
-    """Build the model that a recipe describes. A large one is summed piece by piece."""
-    terms = [(stored[key], weight) for key, weight in recipe]
-    if len(terms) == 1 or not _is_large(first := terms[0][0]):
-        return weighted_mean(terms)
-    mean = np.empty_like(first)
-    for piece in blocks(mean, _PIECE):
-        mean[piece] = weighted_mean((model[piece], weight) for model, weight in terms)
-    return mean
+    """Build the model that a recipe describes."""
+    return _build(stored, recipe, _room_for(recipe, stored))
 
 
-def blend_all(recipes: Iterable[Recipe], stored: Mapping[Key, Vector]) -> list[Vector]:
+def blend_all(recipes: Collection[Recipe], stored: Mapping[Key, Vector]) -> list[Vector]:
     """Each recipe's model. Large ones are built on several cores."""
-    if not any(map(_is_large, stored.values())):
+    # Taken in this thread: glibc gives each thread a heap, which would keep a round's models.
+    rooms = [_room_for(recipe, stored) for recipe in recipes]
+    if all(room is None for room in rooms):
         return [blend(recipe, stored) for recipe in recipes]
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(lambda recipe: blend(recipe, stored), recipes))
+        return list(pool.map(partial(_build, stored), recipes, rooms))
 
 
-def _is_large(model: Vector) -> bool:
-    return isinstance(model, np.ndarray) and len(model) > 2 * _PIECE
+def _room_for(recipe: Recipe, stored: Mapping[Key, Vector]) -> Vector:
+    """An empty vector, if the model is large enough to be summed piece by piece."""
+    first = stored[recipe[0][0]]
+    large = isinstance(first, np.ndarray) and len(first) > 2 * _PIECE
+    return np.empty_like(first) if large and len(recipe) > 1 else None
+
+
+def _build(stored: Mapping[Key, Vector], recipe: Recipe, room: Vector) -> Vector:
+    if room is None:
+        return weighted_mean((stored[key], weight) for key, weight in recipe)
+    for piece in blocks(room, _PIECE):
+        room[piece] = weighted_mean((stored[key][piece], weight) for key, weight in recipe)
+    return room
