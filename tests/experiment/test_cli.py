@@ -185,7 +185,7 @@ def test_a_sweep_records_failed_jobs_and_goes_on(tmp_path, capsys):
 
 
 def test_a_sweep_in_which_no_job_can_start_gives_each_reason_once(tmp_path, capsys):
-    assert tgl_run("-m task.lr=-1,-2") == 2
+    assert tgl_run("-m task.lr=-1,-2 seed=1,2") == 2
     assert re.findall(r"lr=(\S+) is out of range", capsys.readouterr().err) == ["-1.0", "-2.0"]
     assert tgl_run("-m task.lr=-1 seed=1,2") == 2
     assert capsys.readouterr().err.count("out of range") == 1

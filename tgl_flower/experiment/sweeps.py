@@ -68,12 +68,16 @@ class _Sweep:
             raise RunError(list_failures(failed, len(errors)))
 
     def _why_none_started(self) -> Exception:
-        """The first job's error, unless the jobs were refused for different reasons."""
-        errors = {job.name: self._unstarted[job.name][1] for job in self._jobs}
-        refused = {name: str(e) for name, e in errors.items() if isinstance(e, SettingError)}
-        if len(refused) == len(errors) and len(set(refused.values())) > 1:
-            return SettingError(list_failures(refused, len(errors)))
-        return errors[self._jobs[0].name]
+        """Each reason once, with the first job that had it."""
+        firsts: dict[str, str] = {}
+        errors = [self._unstarted[job.name][1] for job in self._jobs]
+        for job, error in zip(self._jobs, errors, strict=True):
+            firsts.setdefault(explain(error), job.name)
+        if len(firsts) == 1:
+            return errors[0]
+        kind = SettingError if all(isinstance(e, SettingError) for e in errors) else RunError
+        lines = (f"{name}: {reason}" for reason, name in firsts.items())
+        return kind("\n  ".join(["No job could start.", *lines]))
 
     def _valid_settings(self) -> Iterator[Settings]:
         for job in self._jobs:
