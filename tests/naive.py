@@ -17,10 +17,6 @@ def flat(module):
     return np.concatenate([t.detach().numpy().ravel() for t in moving(module)], dtype=np.float32)
 
 
-def flat_record(record):
-    return np.concatenate([array.ravel() for array in record.to_numpy_ndarrays()])
-
-
 def loaded(module, vector):
     module = deepcopy(module)
     values = torch.tensor(vector).split([tensor.numel() for tensor in moving(module)])
@@ -82,16 +78,3 @@ def scores(module, vector, examples, rows=slice(None)):
     loss = usual_loss(outputs, labels).item()
     right = (outputs.argmax(dim=1) == labels).double().mean().item()
     return loss, loss if labels.is_floating_point() else right
-
-
-def dense(plan):
-    """W_rl W_rr W_lr."""
-    mixing = plan.push.toarray()
-    for hop in plan.gossip:
-        mixing = hop.toarray() @ mixing
-    return plan.pull.toarray() @ mixing
-
-
-def consensus_distance(models):
-    models = np.asarray(models, dtype=np.float64)
-    return ((models - models.mean(axis=0)) ** 2).sum(axis=1).mean()

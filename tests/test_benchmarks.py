@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.rounds import baseline_of, settings_of
-from tests import generated, naive
+from tests import generated
 from tests.app.test_rounds import rounds
+from tests.matrices import flat_record
 from tgl_flower.app.strategies import protocol_of
 
 
@@ -18,5 +19,5 @@ def test_the_plain_baseline_ends_where_we_do(protocol, tmp_path):
     for _ in zip(range(2), plain.rounds(protocol_of(settings)), strict=False):
         pass
     ours = rounds(settings)[-1]
-    assert np.allclose(naive.flat_record(ours.mean_model), plain.models.mean(dim=0), atol=1e-5)
+    assert np.allclose(flat_record(ours.mean_model), plain.models.mean(dim=0), atol=1e-5)
     assert plain.evaluate(test)[1] == pytest.approx(ours.evaluation.leaves["accuracy"])

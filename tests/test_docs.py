@@ -13,6 +13,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.docs.commands import Shell, dry_make
 from tests.docs.pages import PAGES, anchors_of, examples_of, links_of
+from tests.docs.readme import README_TABLE, assert_ends_as_the_readme_shows
 from tests.docs.snippets import execute, sides_of
 from tgl_flower.experiment import launcher
 from tgl_flower.experiment.jobs import jobs_from_overrides
@@ -94,30 +95,19 @@ def reader_of(shell, tmp_path_factory):
 
 
 EXAMPLES = [example for page in NAMES for example in examples_of(page)]
-TABLES = [example for example in EXAMPLES if example.kind == "table"]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
-@pytest.mark.parametrize("example", [x for x in EXAMPLES if x not in TABLES], ids=str)
+@pytest.mark.parametrize("example", [x for x in EXAMPLES if x != README_TABLE], ids=str)
 def test_an_example_works(example, reader_of):
     reader_of(example.page).follow(example)
 
 
-def rows_of(table):
-    """Each run's accuracies, and its edges and bytes."""
-    rows = re.findall(r"(protocol=\w+) +([\d.]+)% +([\d.]+)% +([\d.]+)% +(\S+) +(\S+ \w+)", table)
-    return {name: ([*map(float, scores)], edges, sent) for name, *scores, edges, sent in rows}
-
-
 def test_make_run_ends_with_the_readmes_table(shell, tmp_path, capsys):
-    [table] = TABLES
     arguments = dry_make("run").partition(f"-m {launcher.__name__} ")[2]
     with chdir(tmp_path):
         shell.flwr_run(shlex.split(arguments), whole=True)
-    ours, shown = rows_of(capsys.readouterr().out), rows_of(table.text)
-    assert len(shown) == table.text.count("protocol=")
-    # Another CPU rounds in another way, which can move a few of the test samples.
-    assert ours == {k: (pytest.approx(scores, abs=1), *x) for k, (scores, *x) in shown.items()}
+    assert_ends_as_the_readme_shows(capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", NAMES)

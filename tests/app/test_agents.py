@@ -12,6 +12,7 @@ from torch import nn
 
 from tests import naive, naive_agents
 from tests.app.test_rounds import rounds
+from tests.matrices import consensus_distance, flat_record
 from tgl_flower.app.preparing import prepare
 from tgl_flower.app.workload import workload_here
 from tgl_flower.errors import RunError, SettingError
@@ -92,8 +93,8 @@ def assert_same_rounds(settings, nodes):
     (plain, edges), ours = plain_rounds(settings), rounds(settings, nodes)
     workload = workload_here(settings)
     for done, models in zip(ours, plain, strict=False):
-        assert np.allclose(naive.flat_record(done.mean_model), models.mean(axis=0), atol=1e-5)
-        distance = naive.consensus_distance(models[:, : workload.state.num_parameters])
+        assert np.allclose(flat_record(done.mean_model), models.mean(axis=0), atol=1e-5)
+        distance = consensus_distance(models[:, : workload.state.num_parameters])
         assert done.mixing.cd_after == pytest.approx(distance, rel=1e-3, abs=1e-12)
         assert done.mixing.counts["dropped_gradients"] == 0
     assert sum(done.cost.bytes_sent for done in ours[:2]) == edges * 4 * models.shape[1]
@@ -136,7 +137,7 @@ def test_all_start_from_the_same_models_and_minibatches():
     stepped = [start - 0.1 * passes(start, leaf, 1)[0] for leaf in range(5)]
     [lga] = rounds(settings_of("protocol=lga num_rounds=1"))
     for [done] in (rounds(settings_of(line)) for line in lines):
-        assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(stepped), rel=1e-4)
+        assert done.mixing.cd_before == pytest.approx(consensus_distance(stepped), rel=1e-4)
         assert done.train_loss == pytest.approx(lga.train_loss, rel=1e-6)
 
 
@@ -180,7 +181,7 @@ def test_the_relays_drop_and_count_cross_gradients_that_are_not_finite(monkeypat
     monkeypatch.setattr("tgl_flower.app.client.gradients", spoiled)
     lga, cdmsgd = (rounds(settings_of(f"protocol={name}"))[-1] for name in ("lga", "cdmsgd"))
     assert lga.mixing.counts["dropped_gradients"] == 10
-    assert np.allclose(*(naive.flat_record(run.mean_model) for run in (lga, cdmsgd)), atol=1e-6)
+    assert np.allclose(*(flat_record(run.mean_model) for run in (lga, cdmsgd)), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["lga", "swarm_sgd"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.app.test_rounds import Averaged, Planned, assert_same_rounds
-from tests.naive import dense
+from tests.matrices import dense
 from tgl_flower import protocols
 from tgl_flower.app.protocol_settings import PROTOCOLS
 from tgl_flower.app.settings import Settings

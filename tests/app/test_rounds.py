@@ -8,6 +8,7 @@ from flwr.clientapp import ClientApp
 from torch import nn
 
 from tests import naive
+from tests.matrices import consensus_distance, dense, flat_record
 from tgl_flower.app.client import app
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.app.nodes import Nodes
@@ -58,7 +59,7 @@ def plain_rounds(settings, mixing_of):
 class Planned:
     def __init__(self, protocol, settings, number):
         plan = draw_plan(protocol, settings.num_leaves, number, settings.seed)
-        self.drawn, self.matrix = np.flatnonzero(plan.push.sum(axis=0)), naive.dense(plan)
+        self.drawn, self.matrix = np.flatnonzero(plan.push.sum(axis=0)), dense(plan)
 
 
 class Averaged:
@@ -71,10 +72,10 @@ def assert_same_rounds(settings, nodes, mixing_of):
     workload = Workload.build(Workload.describe(settings))
     plain = plain_rounds(settings, mixing_of)
     for done, (before, after, loss) in zip(rounds(settings, nodes), plain, strict=True):
-        assert np.allclose(naive.flat_record(done.mean_model), after.mean(axis=0), atol=2e-6)
+        assert np.allclose(flat_record(done.mean_model), after.mean(axis=0), atol=2e-6)
         assert done.train_loss == pytest.approx(loss, rel=1e-5)
-        assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(before), rel=1e-4)
-        assert done.mixing.cd_after == pytest.approx(naive.consensus_distance(after), rel=1e-4)
+        assert done.mixing.cd_before == pytest.approx(consensus_distance(before), rel=1e-4)
+        assert done.mixing.cd_after == pytest.approx(consensus_distance(after), rel=1e-4)
         assert done.cost.bytes_sent == done.cost.edges * 4 * after.shape[1]
     scores = [naive.scores(workload.state.model, model, workload.data.test)[1] for model in after]
     expected = [np.mean(scores), *np.percentile(scores, [0, 25, 50, 75, 100])]
@@ -118,16 +119,16 @@ def test_each_leafs_lenet_equals_the_dense_loops(protocol, image_folder):
     strategy.start(grid, start, num_rounds=3, train_config=config)
 
     *_, (_, expected, _) = plain_rounds(settings, lambda r: Planned(protocol, settings, r))
-    models = [naive.flat_record(strategy.leaf_arrays(leaf)) for leaf in range(10)]
+    models = [flat_record(strategy.leaf_arrays(leaf)) for leaf in range(10)]
     assert np.allclose(models, expected, atol=1e-5)
-    assert naive.consensus_distance(expected) > 1e-5
+    assert consensus_distance(expected) > 1e-5
 
 
 @pytest.mark.parametrize("key", [None, "num-examples"])
 def test_one_relay_that_samples_every_leaf_is_fedavg(key):
     protocols = tgl(1, 100, 0, 1, weighted_by_key=key), ProtocolSettings(weighted_by_key=key)
     ours, flowers = (rounds(Settings(protocol=p, num_rounds=5), nodes=4)[-1] for p in protocols)
-    models = [naive.flat_record(run.mean_model) for run in (ours, flowers)]
+    models = [flat_record(run.mean_model) for run in (ours, flowers)]
     assert np.allclose(*models, atol=1e-6)
     assert (ours.evaluation.leaves["accuracy"] == flowers.evaluation.leaves["accuracy"]).all()
     assert (ours.cost.edges, ours.mixing.cd_after) == (flowers.cost.edges, 0) == (200, 0)
@@ -181,7 +182,7 @@ def test_no_message_holds_a_model_but_the_mean_and_no_work_is_done_twice():
 
     plan = draw_plan(Tiered(6, 4, 1, 1), 100, 1, seed=0)
     assert sum(metrics.get("leaves", 0) for metrics in seen) == len(set(plan.push.indices))
-    distinct = len(np.unique(naive.dense(plan).round(12), axis=0))
+    distinct = len(np.unique(dense(plan).round(12), axis=0))
     assert sum(len(metrics.get("accuracy", [])) for metrics in seen) == distinct + 1 <= 7
 
 
@@ -223,8 +224,8 @@ def test_every_score_and_distance_of_a_model_with_buffers(protocol):
 
     module, data = workload.state.model, workload.data
     size = sum(parameter.numel() for parameter in module.parameters())
-    assert done.mixing.cd_before == pytest.approx(naive.consensus_distance(before[:, :size]), 1e-4)
-    assert done.mixing.cd_after == pytest.approx(naive.consensus_distance(after[:, :size]), 1e-4)
+    assert done.mixing.cd_before == pytest.approx(consensus_distance(before[:, :size]), 1e-4)
+    assert done.mixing.cd_after == pytest.approx(consensus_distance(after[:, :size]), 1e-4)
     for split, examples, rows in (
         ("test", data.test, [slice(None)] * 12),
         ("validation", data.validation, [slice(None)] * 12),
@@ -268,4 +269,4 @@ def test_a_run_on_a_gpu_equals_one_on_the_cpu(protocol):
     runs = (
         Settings(protocol=protocol, num_leaves=20, num_rounds=3, device=d) for d in ("cpu", "cuda")
     )
-    assert np.allclose(*(naive.flat_record(rounds(run)[-1].mean_model) for run in runs), atol=1e-5)
+    assert np.allclose(*(flat_record(rounds(run)[-1].mean_model) for run in runs), atol=1e-5)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.app.test_rounds import rounds
-from tests.naive import consensus_distance, dense, flat_record
+from tests.matrices import consensus_distance, dense, flat_record
 from tgl_flower.app.protocol_settings import ProtocolSettings, TGLSettings
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import SettingError

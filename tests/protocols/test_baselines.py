@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.naive import dense
+from tests.matrices import dense
 from tests.protocols import reference
 from tests.relays.test_exchange import models_of, run_round
 from tgl_flower.errors import SettingError

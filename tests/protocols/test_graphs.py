@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from tests.naive import dense
+from tests.matrices import dense
 from tgl_flower.errors import SettingError
 from tgl_flower.protocols import Graph, GraphFamily, draw_plan, read_edge_list
 

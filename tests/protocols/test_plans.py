@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.naive import consensus_distance, dense
+from tests.matrices import consensus_distance, dense
 from tgl_flower.errors import SettingError
 from tgl_flower.protocols import Budgets, EpidemicLocal, RoundPlan, Tiered, draw_plan
 

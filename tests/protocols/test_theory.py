@@ -4,7 +4,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from tests.naive import dense
+from tests.matrices import dense
 from tests.protocols import reference
 from tgl_flower.errors import SettingError
 from tgl_flower.protocols import (

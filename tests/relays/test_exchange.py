@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.naive import consensus_distance, dense
+from tests.matrices import consensus_distance, dense
 from tgl_flower.protocols import EpidemicLocal, RoundPlan, Tiered, draw_plan, gossip_by_push
 from tgl_flower.relays.exchange import Exchange, Observation
 from tgl_flower.relays.host import LocalNetwork

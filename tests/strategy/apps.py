@@ -4,7 +4,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from tests import naive
+from tests.matrices import dense, flat_record
 from tgl_flower.protocols import draw_plan
 
 SIZE = 6
@@ -47,11 +47,11 @@ def expected_models(protocol, leaves, rounds, seed=0, size=SIZE):
     ids = range(leaves) if isinstance(leaves, int) else leaves
     models, targets = np.zeros((len(ids), size)), np.array([target(leaf, size) for leaf in ids])
     for number in range(1, rounds + 1):
-        mixing = naive.dense(draw_plan(protocol, len(ids), number, seed))
+        mixing = dense(draw_plan(protocol, len(ids), number, seed))
         models = mixing @ ((models + targets) / 2)
     return models
 
 
 def models_of(strategy):
     leaves = range(len(strategy.node_ids))
-    return np.array([naive.flat_record(strategy.leaf_arrays(leaf)) for leaf in leaves])
+    return np.array([flat_record(strategy.leaf_arrays(leaf)) for leaf in leaves])

@@ -11,7 +11,7 @@ from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
-from tests import naive
+from tests.matrices import flat_record
 from tests.strategy.apps import expected_models, models_of, start_arrays, stepping_app, target
 from tgl_flower.app.grids import LocalGrid
 from tgl_flower.errors import RunError, SettingError
@@ -37,7 +37,7 @@ def test_leaves_and_result_equal_the_dense_loop(protocol, mods):
 
     expected = expected_models(protocol, 9, 4, seed=3)
     assert np.allclose(models_of(strategy), expected)
-    assert np.allclose(naive.flat_record(result.arrays), expected.mean(axis=0))
+    assert np.allclose(flat_record(result.arrays), expected.mean(axis=0))
     assert seen[4] == result.arrays
     scores, firsts = result.evaluate_metrics_clientapp[4], expected[:, 0]
     assert scores["w"] == pytest.approx(np.average(firsts, weights=range(1, 10)))
@@ -73,7 +73,7 @@ def test_relay_mod_is_inert_under_fedavg():
     apps = stepping_app(), stepping_app([relay_mod])
     results = [FedAvg().start(LocalGrid(app, 2), start_arrays(), 2).arrays for app in apps]
     assert results[0] == results[1]
-    assert np.allclose(naive.flat_record(results[0]), (target(0) + 2 * target(1)) / 4)
+    assert np.allclose(flat_record(results[0]), (target(0) + 2 * target(1)) / 4)
 
 
 class DisjointGroups:
@@ -87,7 +87,7 @@ def test_complete_mixing_with_weights_is_fedavg_on_unequal_shards(protocol, mods
     fedavg = FedAvg().start(LocalGrid(stepping_app(), 9), start_arrays(), 3)
     strategy = Gossip(protocol, weighted_by_key="num-examples")
     result = strategy.start(LocalGrid(stepping_app(mods), 9), start_arrays(), 3)
-    assert np.allclose(models_of(strategy), naive.flat_record(fedavg.arrays))
+    assert np.allclose(models_of(strategy), flat_record(fedavg.arrays))
     for name in ("train_metrics_clientapp", "evaluate_metrics_clientapp"):
         for key, value in getattr(fedavg, name)[3].items():
             assert getattr(result, name)[3][key] == pytest.approx(value)
@@ -277,7 +277,7 @@ def test_a_subclass_may_filter_replies_unless_the_models_are_already_pushed():
 
     strategy = EvenOnly(num_relays=1, push_budget=4)
     result = strategy.start(LocalGrid(stepping_app(), 4), start_arrays(), 1)
-    assert np.allclose(naive.flat_record(result.arrays), (target(0) + target(2)) / 4)
+    assert np.allclose(flat_record(result.arrays), (target(0) + target(2)) / 4)
     with pytest.raises(RunError, match="Remove relay_mod to filter"):
         strategy.start(LocalGrid(stepping_app([relay_mod]), 4), start_arrays(), 1)
 
@@ -307,7 +307,7 @@ def test_a_subclasss_edit_to_the_replies_counts_or_is_refused(edit, expected):
 
     strategy = Editing(weighted_by_key="num-examples")
     result = strategy.start(LocalGrid(stepping_app(), 2), start_arrays(), 1)
-    assert np.allclose(naive.flat_record(result.arrays), expected)
+    assert np.allclose(flat_record(result.arrays), expected)
     with pytest.raises(RunError, match="Remove relay_mod"):
         strategy.start(LocalGrid(stepping_app([relay_mod]), 2), start_arrays(), 1)
 

@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import LocalDpMod, fixedclipping_mod
 from flwr.serverapp import strategy as flower
 
-from tests import naive
+from tests.matrices import flat_record
 from tests.strategy.apps import SIZE, models_of, start_arrays, stepping_app, target
 from tgl_flower.app import demo
 from tgl_flower.app.grids import LocalGrid
@@ -76,14 +76,14 @@ def test_a_tiny_weight_overflows_nothing(mods):
         TGL(weighted_by_key="num-examples"),
     )
     result = strategy.start(LocalGrid(stepping_app(mods, weigh), 2), start, 1)
-    assert np.allclose(naive.flat_record(result.arrays), target(1) / 2)
+    assert np.allclose(flat_record(result.arrays), target(1) / 2)
 
 
 def test_a_value_too_large_for_the_models_dtype_counts_as_infinite(mods):
     app = stepping_app(mods, lambda leaf, content: leaf or replacing([1e6] * SIZE)(content))
     start = ArrayRecord({"w": Array(np.zeros(SIZE, np.float16))})
     result = TGL(push_budget=3).start(LocalGrid(app, 3), start, 1)
-    assert np.allclose(naive.flat_record(result.arrays), (target(1) + target(2)) / 4, atol=1e-2)
+    assert np.allclose(flat_record(result.arrays), (target(1) + target(2)) / 4, atol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_one_relay_with_a_flower_rule_is_that_strategy(rule, mods):
     stock = rule.start(LocalGrid(stepping_app(), 8), start_arrays(), 2)
     strategy = TGL(num_relays=1, push_budget=8, relay_strategy=rule, weighted_by_key="num-examples")
     strategy.start(LocalGrid(stepping_app(mods), 8), start_arrays(), 2)
-    assert np.allclose(models_of(strategy), naive.flat_record(stock.arrays))
+    assert np.allclose(models_of(strategy), flat_record(stock.arrays))
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: type(rule).__name__)
