@@ -54,7 +54,7 @@ def blend_all(recipes: Collection[Recipe], stored: Mapping[Key, Vector]) -> list
     # Taken in this thread: glibc gives each thread a heap, which would keep a round's models.
     rooms = [_room_for(recipe, stored) for recipe in recipes]
     if all(room is None for room in rooms):
-        return [blend(recipe, stored) for recipe in recipes]
+        return [_build(stored, recipe, room=None) for recipe in recipes]
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
         return list(pool.map(partial(_build, stored), recipes, rooms))
 
