@@ -123,6 +123,25 @@ def test_each_algorithm_equals_its_plain_form(line, nodes):
     assert_same_rounds(settings_of(line), nodes)
 
 
+ON_TENSORS = [
+    f"protocol=lga protocol.graph=complete protocol.margin=0.5 {NORMALISED}",
+    "protocol=sgp protocol.graph=tests.app.test_agents.unbalanced task.momentum=0.5",
+    "protocol=swarm_sgd task.local_steps=2 task.momentum=0.5",
+]
+
+
+@pytest.mark.usefixtures("tensors_as_on_a_gpu")
+@pytest.mark.parametrize("line", ON_TENSORS)
+def test_gradients_may_stay_tensors_as_on_a_gpu(line):
+    assert_same_rounds(settings_of(line), 2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("line", ON_TENSORS)
+def test_each_kind_of_step_equals_its_plain_form_on_a_gpu(line):
+    assert_same_rounds(settings_of(f"{line} device=cuda"), 2)
+
+
 def test_lenets_that_share_an_augmented_minibatch_equal_the_plain_form(image_folder, monkeypatch):
     line = f"task.data={image_folder} task.model=lenet task.augment=true task.partition=iid"
     settings = settings_of(f"protocol=lga task.batch_size=8 num_rounds=3 {line}")
@@ -214,7 +233,6 @@ def test_accuracy_on_digits_with_a_class_for_each_of_ten_agents():
         ("protocol=cdsgd task.momentum=0.9", "use protocol=cdmsgd"),
         ("protocol=swarm_sgd train_all=true", "train_all=true does not apply"),
         ("protocol=lga protocol.weighted_by_key=num-examples", "the graph alone weighs"),
-        ("protocol=lga protocol.relay_num_gpus=0.5", "work in NumPy"),
         ("protocol=sgp protocol.margin=0.5", "not a setting of protocol=sgp"),
     ],
 )

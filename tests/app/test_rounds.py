@@ -27,7 +27,6 @@ from tgl_flower.app.tasks import Task
 from tgl_flower.app.workload import Workload
 from tgl_flower.errors import RunError
 from tgl_flower.protocols import EpidemicLocal, Tiered, draw_plan
-from tgl_flower.relays.host import LocalNetwork
 from tgl_flower.strategy import Gossip
 
 
@@ -252,13 +251,9 @@ def test_one_seed_gives_every_protocol_the_same_shards_start_and_batches():
         assert done.mixing.cd_before == pytest.approx(firsts[0].mixing.cd_before, rel=1e-5)
 
 
-@pytest.mark.parametrize("relays", [None, "cpu"])
+@pytest.mark.usefixtures("tensors_as_on_a_gpu")
 @pytest.mark.parametrize("protocol", [tgl(4, 5, 1, 2), ELLSettings(degree=2), ProtocolSettings()])
-def test_models_may_stay_tensors_as_on_a_gpu(protocol, relays, monkeypatch):
-    monkeypatch.setattr("tgl_flower.training.sgd._as_vectors", list)
-    monkeypatch.setattr(
-        "tgl_flower.strategy.hosting.LocalNetwork", lambda **_: LocalNetwork(2, relays)
-    )
+def test_models_may_stay_tensors_as_on_a_gpu(protocol):
     settings = Settings(protocol=protocol, num_leaves=20, num_rounds=3)
     assert_same_rounds(settings, 2, lambda number: Planned(protocol_of(settings), settings, number))
 

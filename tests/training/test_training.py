@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests import naive
-from tgl_flower.relays.vectors import to_numpy
+from tgl_flower.relays.memory import to_numpy
 from tgl_flower.training.choice import choose_path
 from tgl_flower.training.evaluation import Judge
 from tgl_flower.training.examples import Examples

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,12 +37,15 @@ def awkward_rows(draw):
     return draw(st.permutations(rows + [row * factor for row, factor in multiples]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [(np.array, np.float32), (np.array, np.float64), (torch.tensor, torch.float)],
+)
 @pytest.mark.parametrize(("own", "cross", "exact", "with_margin"), REFERENCE)
-def test_reference_values(own, cross, exact, with_margin, dtype):
-    own, cross = np.array(own, dtype), list(np.array(cross, dtype))
-    assert project(own, cross) == pytest.approx(exact, abs=1e-6)
-    assert project(own, cross, margin=0.5) == pytest.approx(with_margin, abs=1e-6)
+def test_reference_values(own, cross, exact, with_margin, array, dtype):
+    own, cross = array(own, dtype=dtype), list(array(cross, dtype=dtype))
+    assert project(own, cross).tolist() == pytest.approx(exact, abs=1e-6)
+    assert project(own, cross, margin=0.5).tolist() == pytest.approx(with_margin, abs=1e-6)
     assert project(own, cross, margin=0.5).dtype == dtype
 
 

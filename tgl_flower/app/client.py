@@ -7,7 +7,6 @@ Under FedAvg it replies with its cohort's mean and weight, which is exactly FedA
 from collections.abc import Callable, Iterator, Sequence
 from math import isfinite
 
-import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -17,15 +16,16 @@ from tgl_flower.app.workers import DIVERGED
 from tgl_flower.app.workload import Workload
 from tgl_flower.data.cohort import cohort_of
 from tgl_flower.errors import Diverged, SettingError, TGLError
+from tgl_flower.relays.memory import to_numpy
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Outbox
 from tgl_flower.relays.recipes import Recipe, blend, keys_of
 from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Vector, to_numpy
 from tgl_flower.strategy.layout import Layout
 from tgl_flower.strategy.ticket import Ticket
 from tgl_flower.training.gradients import Pass, gradients
+from tgl_flower.vectors import Vector, is_finite
 
 _HELD_BYTES = 100_000_000
 
@@ -100,7 +100,7 @@ def _take_gradients(message: Message, ticket: Ticket) -> Message:
         outbox.add_gradient(errand, done.gradient, done.model)
         if errand.is_own:
             losses += done.loss
-            if not (isfinite(done.loss) and np.isfinite(done.gradient).all()):
+            if not (isfinite(done.loss) and is_finite(done.gradient)):
                 raise _diverged(message, f"gradient of leaf {errand.leaf}")
     ticket.deliver(network, outbox)
     return _reply(message, MetricRecord({"leaves": len(outbox.leaves), "loss-sum": losses}))

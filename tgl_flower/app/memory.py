@@ -47,15 +47,7 @@ def _estimate(settings: Settings, cores: int) -> tuple[int, str, str]:
     workload, plan = workload_here(settings), first_plan(settings)
     path, batch = workload.sgd.path, workload.sgd.training.batch_size
     model = 4 * workload.state.size
-    # A relay's model of the last stage, and that of the stage being summed.
-    stored = 2 * plan.push.shape[0] if isinstance(settings.protocol, RelaySettings) else 2
-    stored += _kept_apart(settings, plan)
-    if isinstance(settings.protocol, AveragingSettings) and settings.protocol.relay_momentum:
-        stored += plan.push.shape[0]
-    if isinstance(settings.protocol, GradientSettings):
-        # Each agent also has a velocity and a gradient, and under LGA one from each neighbour.
-        stored += 2 * settings.num_leaves
-        stored += plan.edges if isinstance(settings.protocol, LGASettings) else 0
+    stored = _stored(settings, plan)
     relays, training = (stored + _OBSERVING) * model, 0
     if settings.device == "cpu":
         leaves = min(settings.num_leaves, cores * path.models_at_once(batch))
@@ -67,6 +59,20 @@ def _estimate(settings: Settings, cores: int) -> tuple[int, str, str]:
         f"{training / 1e9:,.1f} GB for training,",
         f"Lower {nodes if relays > training else 'batch_size'}, or use a smaller model.",
     )
+
+
+def _stored(settings: Settings, plan: RoundPlan) -> int:
+    """The most models, velocities and gradients that the relays hold at once."""
+    # A relay's model of the last stage, and that of the stage being summed.
+    stored = 2 * plan.push.shape[0] if isinstance(settings.protocol, RelaySettings) else 2
+    stored += _kept_apart(settings, plan)
+    if isinstance(settings.protocol, AveragingSettings) and settings.protocol.relay_momentum:
+        stored += plan.push.shape[0]
+    if isinstance(settings.protocol, GradientSettings):
+        # Each agent also has a velocity and a gradient, and under LGA one from each neighbour.
+        stored += 2 * settings.num_leaves
+        stored += plan.edges if isinstance(settings.protocol, LGASettings) else 0
+    return stored
 
 
 def _kept_apart(settings: Settings, plan: RoundPlan) -> int:
@@ -85,7 +91,7 @@ def relays_fit_on_gpu(settings: Settings, workload: Workload) -> bool:
     """Whether relays in this process may share the leaves' GPU, so that no model leaves it."""
     if settings.engine != "local" or settings.device != "cuda":
         return False
-    relays = first_plan(settings).push.shape[0]
+    models = _stored(settings, first_plan(settings)) + _OBSERVING
     # By its whole memory, not what is free, so that one seed gives one result.
     half = torch.cuda.get_device_properties(0).total_memory / 2
-    return bool((2 * relays + _OBSERVING) * 4 * workload.state.size < half)
+    return bool(models * 4 * workload.state.size < half)

@@ -74,7 +74,7 @@ def start_method(
     more: dict[str, Any] = {"buffers": list(arrays)[len(workload.state.parameter_sizes) :]}
     if isinstance(settings.protocol, GradientSettings):
         more.update(rounds_per_epoch=rounds_per_epoch(workload.sgd), ask=nodes.ask)
-    elif relays_fit_on_gpu(settings, workload):
+    if relays_fit_on_gpu(settings, workload):
         more.update(relay_num_gpus=1.0)
     return _Decentralised(settings, nodes, arrays, measured, **more)
 

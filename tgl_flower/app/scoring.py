@@ -9,9 +9,9 @@ from flwr.app import MetricRecord
 from numpy.typing import NDArray
 
 from tgl_flower.app.workload import Workload
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.scores import quantiles
 from tgl_flower.training.evaluation import Judge
+from tgl_flower.vectors import Vector
 
 # Values by the measure's name, such as `accuracy` or `validation_loss`. NaN where there is none.
 Columns = dict[str, NDArray[np.float64]]

@@ -9,8 +9,8 @@ from tgl_flower.relays.host import Move
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Errand
 from tgl_flower.relays.recipes import Key, Recipe, recipe_of
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.updates.algorithm import Algorithm, Step
+from tgl_flower.vectors import Vector
 
 
 class Descent(Exchange):

@@ -16,8 +16,8 @@ from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Errand
 from tgl_flower.relays.recipes import START, Key, Recipe, keys_of, recipe_of
 from tgl_flower.relays.stages import Holdings, Stages, Terms
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Wire
+from tgl_flower.vectors import Vector
 
 _RECOVERIES = 5  # in one round
 

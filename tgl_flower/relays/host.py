@@ -9,15 +9,16 @@ from uuid import uuid4
 
 import numpy as np
 
+from tgl_flower.relays.memory import Memory, to_numpy, to_travel
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.momentum import Momentum
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Inbox, Push, Rule
 from tgl_flower.relays.recipes import START, Key, Recipe, blend, blend_all, keys_of
 from tgl_flower.relays.sums import WeightedSum, mean_of
-from tgl_flower.relays.vectors import Memory, Vector, to_numpy, to_travel
 from tgl_flower.relays.wire import Compressed, Wire
 from tgl_flower.updates.algorithm import Algorithm
+from tgl_flower.vectors import Vector, is_finite
 
 _FETCH_BYTES = 32_000_000
 
@@ -151,12 +152,13 @@ class RelayHost:
         """
         recipes = {recipe for move in moves for recipe in (move.own, move.start)}
         keys, usable = keys_of(recipes), 0
-        stored = self._peers.completed(dict(self._gather(keys)), keys)
+        found = self._peers.completed(dict(self._gather(keys)), keys)
+        stored = {key: self._memory.load(model) for key, model in found.items()}
         models = {recipe: blend(recipe, stored) for recipe in recipes}
         for move in moves:
             agent, change = move.key.relay, 0.0
             pushed = sorted(self._gradients.pop(agent, {}).items())
-            finite = {leaf: gradient for leaf, gradient in pushed if np.isfinite(gradient).all()}
+            finite = {leaf: gradient for leaf, gradient in pushed if is_finite(gradient)}
             own = finite.pop(agent, None)
             usable += len(finite)
             if own is not None:
@@ -172,9 +174,10 @@ class RelayHost:
 
     def velocity(self, agent: int, given: Vector = None) -> Vector:
         """An agent's velocity, if it has one, or else take it as `given`."""
-        if given is None:
-            return self._velocities.get(agent)
-        self._velocities[agent] = given
+        if given is not None:
+            self._velocities[agent] = self._memory.load(given)
+        elif agent in self._velocities:
+            return to_numpy(self._velocities[agent])
         return None
 
     def retain(self, keys: set[Key]) -> str:
@@ -195,7 +198,7 @@ class RelayHost:
         for recipe, count in leaves.items():
             if all(key in models for key, _ in recipe):
                 moments.merge(Moments(count, blend(recipe, models), measured=measured))
-        return moments.moved(to_numpy)
+        return moments.moved(self._peers.packed)
 
     def survey(
         self, leaves: Mapping[Recipe, int], with_trained: bool, measured: int
@@ -212,7 +215,8 @@ class RelayHost:
         for part in self._peers.call("observe", asks):
             moments.merge(part)
         distance = moments.consensus_distance if moments.count else 0.0
-        return moments.count, distance, None if with_trained else moments.mean
+        mean = to_numpy(moments.mean) if moments.count and not with_trained else None
+        return moments.count, distance, mean
 
     def _made(self, key: Key, model: Vector) -> None:
         self._stored[key] = model

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tgl_flower.relays.vectors import Vector, blocks, squared_norm
+from tgl_flower.vectors import Vector, blocks, squared_norm
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Spans
+from tgl_flower.vectors import Vector
 
 
 @dataclass(frozen=True, eq=False)

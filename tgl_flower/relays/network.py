@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tgl_flower.errors import RunError
+from tgl_flower.relays.memory import to_numpy, to_travel
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.push import Outbox, Push
 from tgl_flower.relays.recipes import START, Key
 from tgl_flower.relays.sums import mean_of
-from tgl_flower.relays.vectors import Vector, to_numpy, to_travel
+from tgl_flower.vectors import Vector
 
 
 class Network(ABC):
@@ -90,7 +91,11 @@ class Network(ABC):
         pushes = {}
         for host, its_sums in sums.items():
             moments = outbox.moments.moved(self.packed) if host == min(sums) else Moments()
-            gradients = {r: its for r, its in outbox.gradients.items() if self.host_of(r) == host}
+            gradients = {
+                relay: {leaf: self.packed(gradient) for leaf, gradient in its.items()}
+                for relay, its in outbox.gradients.items()
+                if self.host_of(relay) == host
+            }
             parts = its_sums, moments, early, gradients, kept[host]
             pushes[host] = (Push(version, sender, outbox.leaves, *parts),)
         self.call("receive", pushes)

@@ -4,11 +4,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tgl_flower.relays.memory import Memory, to_numpy
 from tgl_flower.relays.moments import Moments
 from tgl_flower.relays.recipes import Key, Recipe
 from tgl_flower.relays.sums import WeightedSum
-from tgl_flower.relays.vectors import Memory, Vector, to_numpy
 from tgl_flower.relays.wire import Wire
+from tgl_flower.vectors import Vector
 
 # What a relay makes of the models that it hears and their weights, in place of their mean.
 Rule = Callable[[Sequence[Vector], Sequence[float]], Vector]
@@ -147,7 +148,7 @@ class Inbox:
         self.leaves.update(push.leaves)
         self.moments.merge(push.moments.moved(self._memory.load))
         for relay, gradients in push.gradients.items():
-            self.gradients[relay].update(gradients)
+            self.gradients[relay] |= {leaf: self._memory.load(g) for leaf, g in gradients.items()}
         for relay, part in push.sums:
             if self._rule is None:
                 self._sums[relay].add(self._memory.load(part.total), part.weight, part.scale)

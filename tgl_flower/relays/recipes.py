@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tgl_flower.relays.sums import weighted_mean
-from tgl_flower.relays.vectors import Vector, blocks
+from tgl_flower.vectors import Vector, blocks
 
 _PIECE = 1 << 18  # values: a sum of this size stays in the cache, and outweighs a thread's switch
 _MAX_THREADS = 8  # summing is bound by the memory, not by the cores

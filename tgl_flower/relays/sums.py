@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tgl_flower.relays.vectors import Vector, add_scaled
+from tgl_flower.vectors import Vector, add_scaled
 
 _MAX_RATIO = 1e6  # far from where `total` could overflow
 

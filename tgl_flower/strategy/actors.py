@@ -10,12 +10,13 @@ from ray.exceptions import GetTimeoutError, ObjectLostError, RayActorError, RayT
 from tgl_flower import __version__
 from tgl_flower.errors import RunError, SettingError, TGLError
 from tgl_flower.relays.host import RelayHost
+from tgl_flower.relays.memory import to_numpy
 from tgl_flower.relays.network import Network
 from tgl_flower.relays.push import Rule
 from tgl_flower.relays.recipes import Key
-from tgl_flower.relays.vectors import Vector, to_numpy
 from tgl_flower.strategy.placement import relay_options
 from tgl_flower.strategy.ray_private import free_now
+from tgl_flower.vectors import Vector
 
 _START_SECONDS = 120
 _CHECK_SECONDS = 1.0  # of waiting, before a host is asked whether it is still there

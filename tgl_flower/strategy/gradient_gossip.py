@@ -29,7 +29,6 @@ log = getLogger("flwr")
 _FIXED = {
     "weighted_by_key": (None, "the graph alone weighs the models"),
     "relay_strategy": (None, "the algorithm is the relays' rule"),
-    "relay_num_gpus": (0, "their relays work in NumPy"),
     "relay_momentum": (0, "the agents have a momentum of their own"),
     "pull_on_demand": (False, "every agent needs its neighbours' models in every step"),
     "wire": ("fp32", "gradients have no compressed form"),

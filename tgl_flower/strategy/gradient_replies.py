@@ -10,9 +10,9 @@ from flwr.app import ArrayRecord, RecordDict
 from numpy.typing import NDArray
 
 from tgl_flower.errors import SettingError
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.layout import Layout, UnusableReply
 from tgl_flower.strategy.replies import model_of
+from tgl_flower.vectors import Vector
 
 
 @dataclass(frozen=True)

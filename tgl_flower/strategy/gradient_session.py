@@ -9,12 +9,12 @@ from numpy.random import Generator
 from tgl_flower.relays.descent import Descent
 from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Recipe
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.gradient_replies import GradientReader
 from tgl_flower.strategy.layout import UnusableReply
 from tgl_flower.strategy.replies import content_of
 from tgl_flower.strategy.session import Session
 from tgl_flower.updates.algorithm import Step
+from tgl_flower.vectors import Vector
 
 
 @dataclass

@@ -12,8 +12,8 @@ from flwr.app import Array, ArrayRecord
 from numpy.typing import NDArray
 
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Spans
+from tgl_flower.vectors import Vector
 
 # Up to here, float32's rounding errors stay far below the half that would change an integer.
 _SMALL_INTEGER = 1 << 16

@@ -5,8 +5,8 @@ from math import isfinite
 
 from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.layout import Layout, UnusableReply
+from tgl_flower.vectors import Vector
 
 NUM_EXAMPLES = "num-examples"
 

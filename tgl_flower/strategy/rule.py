@@ -9,9 +9,9 @@ from flwr.app import MetricRecord, RecordDict
 from flwr.serverapp.strategy import Bulyan, FedAvg, Strategy
 
 from tgl_flower.errors import RunError, SettingError
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.flower_private import detached_reply
 from tgl_flower.strategy.layout import Layout
+from tgl_flower.vectors import Vector
 
 
 def require_relay_strategy(strategy: Strategy) -> FedAvg:

@@ -16,7 +16,6 @@ from tgl_flower.protocols.ledger import Cost
 from tgl_flower.relays.exchange import Exchange, Mixed
 from tgl_flower.relays.push import Errand, Outbox
 from tgl_flower.relays.recipes import Key, Recipe, blend, keys_of
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.relays.wire import Wire
 from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.collector import Collector, Conventions
@@ -25,6 +24,7 @@ from tgl_flower.strategy.rule import StrategyRule
 from tgl_flower.strategy.snapshots import Progress
 from tgl_flower.strategy.terms import Terms
 from tgl_flower.strategy.ticket import Ticket
+from tgl_flower.vectors import Vector
 
 log = getLogger("flwr")
 

@@ -12,9 +12,9 @@ from tgl_flower.protocols.traffic import Flow
 from tgl_flower.relays.descent import Descent
 from tgl_flower.relays.exchange import Exchange, Trip
 from tgl_flower.relays.recipes import Key, recipe_from
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.strategy.checkpoints import Snapshot
 from tgl_flower.strategy.layout import Layout
+from tgl_flower.vectors import Vector
 
 
 @dataclass(frozen=True)

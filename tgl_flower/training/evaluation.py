@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.examples import Examples
 from tgl_flower.training.hardware import in_groups, run_jobs
 from tgl_flower.training.losses import Loss, squared_error
 from tgl_flower.training.path import Group, Path
+from tgl_flower.vectors import Vector
 
 # A row for each model: its mean loss, and its accuracy or, in a regression, mean squared error.
 Scores = NDArray[np.float64]

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tgl_flower.randomness import Purpose, stream
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.hardware import in_groups, run_jobs
 from tgl_flower.training.optimisers import clip
 from tgl_flower.training.path import Group
 from tgl_flower.training.sgd import LocalSGD
+from tgl_flower.vectors import Vector
 
 _BEYOND_CACHE = 8
 
@@ -84,11 +84,12 @@ def _run(sgd: LocalSGD, passes: Sequence[Pass]) -> list[Passed]:
     inputs, labels = _batches(sgd, passes)
     losses = sgd.loss(group.forward(inputs), labels)
     losses.sum().backward()
-    flat = _flat_gradients(sgd, group).cpu().numpy()
+    flat = sgd.path.as_vectors(_flat_gradients(sgd, group))
     models = [each.model if each.own else None for each in passes]
     if sgd.path.state.size > sgd.path.state.num_parameters and any(each.own for each in passes):
-        after = zip(passes, group.unload().cpu().numpy(), strict=True)
-        models = [model.copy() if each.own else None for each, model in after]
+        after = zip(passes, sgd.path.as_vectors(group.unload()), strict=True)
+        # A copy, since a view would keep all the passes' models.
+        models = [model * 1 if each.own else None for each, model in after]
     return list(map(Passed, flat, losses.tolist(), models))
 
 

@@ -7,11 +7,11 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.generators import seed_globals
 from tgl_flower.training.path import Group, Path, Streams
 from tgl_flower.training.state import State, moving_tensors
 from tgl_flower.training.torch_private import gradient_hooks
+from tgl_flower.vectors import Vector
 
 
 class Loop(Path):

@@ -8,8 +8,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from tgl_flower.relays.vectors import Memory, Vector
+from tgl_flower.relays.memory import Memory
 from tgl_flower.training.state import State
+from tgl_flower.vectors import Vector
 
 # Makes each leaf's generator for dropout. Few models need one, and making it takes time.
 Streams = Callable[[], Sequence[Generator]]
@@ -81,6 +82,10 @@ class Path(ABC):
         memory, distinct = Memory(str(self.device)), {id(model): model for model in models}
         here = {key: memory.load(model) for key, model in distinct.items()}
         return torch.stack([here[id(model)] for model in models])
+
+    def as_vectors(self, rows: Tensor) -> Sequence[Vector]:
+        """The other way. On a GPU they stay tensors, to be summed there."""
+        return list(rows.numpy() if rows.is_cpu else rows)
 
     @abstractmethod
     def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> Group:

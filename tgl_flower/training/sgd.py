@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tgl_flower.randomness import Purpose, stream
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.augmentation import draw_crops, margin_of
 from tgl_flower.training.examples import Examples
 from tgl_flower.training.hardware import in_jobs, run_jobs
@@ -17,6 +16,7 @@ from tgl_flower.training.losses import Loss
 from tgl_flower.training.optimisers import stepper
 from tgl_flower.training.path import Group, Path
 from tgl_flower.training.settings import Training
+from tgl_flower.vectors import Vector
 
 _PART_COST = 300  # of running one more part of a batch of texts, in tokens
 
@@ -87,7 +87,7 @@ class LocalSGD:
             losses += loss.detach()
         flat = group.unload()
         losses = torch.where(flat.sum(dim=1).isfinite(), losses / self._size[0], torch.nan)
-        return list(map(Trained, leaves, _as_vectors(flat), losses.tolist()))
+        return list(map(Trained, leaves, self.path.as_vectors(flat), losses.tolist()))
 
     def _steps(
         self, leaves: Sequence[int], round_number: int
@@ -105,11 +105,6 @@ class LocalSGD:
         for step, its_rows in enumerate(torch.from_numpy(rows).to(self.path.device)):
             inputs, labels = self.examples.take(its_rows, None if crops is None else crops[step])
             yield inputs, labels, None if lengths is None else lengths[step]
-
-
-def _as_vectors(flat: Tensor) -> Sequence[Vector]:
-    """On a GPU the models stay, to be summed there."""
-    return list(flat.numpy() if flat.is_cpu else flat)
 
 
 def _outputs(group: Group, inputs: Tensor, lengths: NDArray[np.int64] | None) -> Tensor:

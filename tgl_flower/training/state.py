@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tgl_flower.errors import SettingError
-from tgl_flower.relays.vectors import Vector
+from tgl_flower.vectors import Vector
 
 _LARGEST_INTEGER = 1 << 20  # up to here, a mean in float32 rounds back to it
 

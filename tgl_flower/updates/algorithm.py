@@ -3,16 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from tgl_flower.errors import SettingError, require_number
 from tgl_flower.protocols.traffic import Flow
-
-Gradient = NDArray[Any]
+from tgl_flower.vectors import Vector
 
 # Each receiver's (sender, weight) pairs. An agent that is left out keeps its own model.
 Mixes = Mapping[int, Sequence[tuple[int, float]]]
@@ -51,13 +48,13 @@ class Algorithm(ABC):
     def steps(self, graph: csr_array, round_number: int, rng: Generator) -> list[Step]:
         """A round's steps, in order. Row i of `graph` holds the weights that i gives to others."""
 
-    def direction(self, own: Gradient, cross: Sequence[Gradient]) -> Gradient:
+    def direction(self, own: Vector, cross: Sequence[Vector]) -> Vector:
         """The uphill direction that an agent makes of its own gradient and its cross-gradients."""
         return own
 
     def velocity(
-        self, last: Gradient | None, own: Gradient, cross: Sequence[Gradient], lr: float
-    ) -> Gradient:
+        self, last: Vector | None, own: Vector, cross: Sequence[Vector], lr: float
+    ) -> Vector:
         """v <- momentum v - lr direction, from v = 0."""
         velocity = self.direction(own, cross) * -float(lr)
         if last is not None:

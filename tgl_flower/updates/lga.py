@@ -8,9 +8,10 @@ from numpy.random import Generator
 from scipy.sparse import csr_array
 
 from tgl_flower.errors import require_number
-from tgl_flower.updates.algorithm import Gradient, Step
+from tgl_flower.updates.algorithm import Step
 from tgl_flower.updates.cdsgd import CDMSGD
 from tgl_flower.updates.projection import project
+from tgl_flower.vectors import Vector
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,6 @@ class LocalGradientAggregation(CDMSGD):
         }
         return [replace(step, agents=neighbours)]
 
-    def direction(self, own: Gradient, cross: Sequence[Gradient]) -> Gradient:
+    def direction(self, own: Vector, cross: Sequence[Vector]) -> Vector:
         """argmin ||z - own|| subject to c . z >= 0 for each cross-gradient c."""
         return project(own, cross, self.margin)

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tgl_flower.updates.algorithm import Gradient
+from tgl_flower.vectors import Vector, library_of
 
 _Floats = NDArray[np.float64]
 
 _BLOCK = 1 << 11  # columns; a block stays in the cache, and BLAS starts no threads for it
+_GPU_VALUES = 1 << 26  # in a block
 _RANK_TOLERANCE = 1e-12
 
 
-def project(own: Gradient, cross: Sequence[Gradient], margin: float = 0.0) -> Gradient:
+def project(own: Vector, cross: Sequence[Vector], margin: float = 0.0) -> Vector:
     """The z nearest to g = `own` with G z >= 0, where G has the rows `cross`. All must be finite.
 
     The dual has a variable for each row: z = g + G^T u, for the u >= margin that minimises ||z||.
@@ -22,24 +23,23 @@ def project(own: Gradient, cross: Sequence[Gradient], margin: float = 0.0) -> Gr
     >>> project(np.array([1.0, 1.0]), [np.array([0.0, -2.0])]).round(12).tolist()
     [1.0, 0.0]
     """
-    peaks = np.array([max(each.max(), -each.min()) for each in (own, *cross)], np.float64)
+    peaks = np.array([float(max(each.max(), -each.min())) for each in (own, *cross)])
     vectors = [own, *(row for row, peak in zip(cross, peaks[1:], strict=True) if peak)]
     if len(vectors) == 1:
         return own
     # Each is scaled to a largest value of 1, so that no square overflows or vanishes.
     peaks = np.append(peaks[0] or 1, peaks[1:][peaks[1:] > 0])
-    gram = np.zeros((len(vectors), len(vectors)))
-    for _, block in _blocks(vectors, peaks):
-        gram += block @ block.T
+    products: Vector = sum(block @ block.T for _, block in _blocks(vectors, peaks))
+    gram = np.array(products.tolist())
     shares, lengths = np.append(peaks[0], margin * peaks[1:]), np.sqrt(gram.diagonal()[1:])
     slack = gram[1:] @ shares / lengths
     if slack.min() < 0:
         shares[1:] += _dual(gram[1:, 1:] / np.outer(lengths, lengths), slack) / lengths
     elif not margin:
         return own
-    projected = np.empty_like(own)
+    projected, weights = library_of(own).empty_like(own), _beside(own, shares)
     for columns, block in _blocks(vectors, peaks):
-        projected[columns] = shares @ block
+        projected[columns] = weights @ block
     return projected
 
 
@@ -55,10 +55,18 @@ def _dual(cosines: _Floats, slack: _Floats) -> _Floats:
     return np.asarray(nnls(roots[:, None] * basis, target, maxiter=100 * len(slack))[0] * scale)
 
 
-def _blocks(vectors: Sequence[Gradient], peaks: _Floats) -> Iterator[tuple[slice, _Floats]]:
+def _blocks(vectors: Sequence[Vector], peaks: _Floats) -> Iterator[tuple[slice, Vector]]:
     """The scaled vectors as the rows of a float64 matrix, a few columns at a time."""
-    for start in range(0, len(vectors[0]), _BLOCK):
-        columns = slice(start, start + _BLOCK)
-        block = np.array([each[columns] for each in vectors], np.float64)
-        block /= peaks[:, None]
+    first = vectors[0]
+    library, scales = library_of(first), _beside(first, peaks[:, None])
+    width = _BLOCK if library is np else _GPU_VALUES // len(vectors)
+    for start in range(0, len(first), width):
+        columns = slice(start, start + width)
+        joined = library.concatenate([each[columns] for each in vectors])
+        block = library.asarray(joined, dtype=library.float64).reshape(len(vectors), -1)
+        block /= scales
         yield columns, block
+
+
+def _beside(vector: Vector, values: _Floats) -> Vector:
+    return library_of(vector).asarray(values, device=vector.device)

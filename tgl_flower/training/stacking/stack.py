@@ -7,13 +7,13 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from tgl_flower.relays.vectors import Vector
 from tgl_flower.training.path import Group, Path, Streams
 from tgl_flower.training.stacking import layers
 from tgl_flower.training.stacking.dropout import Masks
 from tgl_flower.training.stacking.stacked import Stacked
 from tgl_flower.training.stacking.weight import Weight
 from tgl_flower.training.state import State
+from tgl_flower.vectors import Vector
 
 layers.register()
 

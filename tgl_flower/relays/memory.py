@@ -1,39 +1,10 @@
-"""Models as flat vectors, and the operations on them that NumPy and PyTorch share."""
-
-from typing import Any
+"""Moving a model between NumPy, a GPU and its compressed form."""
 
 import numpy as np
 
 from tgl_flower.errors import SettingError
 from tgl_flower.relays.wire import Compressed
-
-# A 1-D NumPy array, or a PyTorch tensor in a process that has it on a GPU. A vector that has
-# been handed on is never written to again, so it can be shared instead of copied.
-Vector = Any
-
-_BLOCK = 1 << 16
-
-
-def add_scaled(total: Vector, model: Vector, scale: float) -> None:
-    """total += scale * model."""
-    if scale == 1:
-        total += model
-        return
-    for block in blocks(total):
-        part = total[block]
-        part += model[block] * scale
-
-
-def squared_norm(vector: Vector) -> float:
-    """The sum of squares of a block."""
-    with np.errstate(over="ignore", invalid="ignore"):  # infinity says it: the models diverged
-        return float(vector @ vector)
-
-
-def blocks(vector: Vector, size: int = _BLOCK) -> list[slice]:
-    """On a CPU a block's temporaries stay in the cache. A GPU is faster in one piece."""
-    step = size if isinstance(vector, np.ndarray) else len(vector)
-    return [slice(start, start + step) for start in range(0, len(vector), step)]
+from tgl_flower.vectors import Vector
 
 
 class Memory:
