@@ -1,5 +1,6 @@
 import logging
 import os
+import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,6 +13,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+BIN = Path(sysconfig.get_path("scripts"))
 
 
 def pytest_configure(config):

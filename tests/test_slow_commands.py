@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -19,15 +18,13 @@ from safetensors.numpy import load_file
 
 from benchmarks import scale
 from benchmarks.doors import run_through
-from tests.conftest import ROOT
+from tests.conftest import BIN, ROOT
 from tests.docs.pages import examples_of
 from tests.docs.readme import assert_ends_as_the_readme_shows
 from tgl_flower.experiment.cli import main
 from tgl_flower.experiment.launcher import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
-
-BIN = Path(sys.executable).parent
 
 
 def printed(line, **variables):

@@ -5,10 +5,8 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,11 +14,12 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
+from tests.conftest import BIN
 from tgl_flower.experiment.cli import main
 
 pytestmark = pytest.mark.ray
 
-TGL = [Path(sysconfig.get_path("scripts"), "tgl"), "run"]
+TGL = [BIN / "tgl", "run"]
 FLWR = [sys.executable, "-m", "tgl_flower.experiment.launcher"]
 AVERAGING = ["tgl", "ell", "fedavg"]
 GRADIENT = ["lga", "cdsgd", "cdmsgd", "sgp", "swarm_sgd"]

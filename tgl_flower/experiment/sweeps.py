@@ -76,8 +76,7 @@ class _Sweep:
         if len(firsts) == 1:
             return errors[0]
         kind = SettingError if all(isinstance(e, SettingError) for e in errors) else RunError
-        lines = (f"{name}: {reason}" for reason, name in firsts.items())
-        return kind("\n  ".join(["No job could start.", *lines]))
+        return kind(_listed("No job could start.", {name: why for why, name in firsts.items()}))
 
     def _valid_settings(self) -> Iterator[Settings]:
         for job in self._jobs:
@@ -156,8 +155,11 @@ class _Sweep:
 
 def list_failures(errors: Mapping[str, str], num_jobs: int) -> str:
     """A message with a line for each job that failed."""
-    lines = (f"\n  {name}: {error}" for name, error in errors.items())
-    return f"{len(errors)} of {num_jobs} jobs failed.{''.join(lines)}"
+    return _listed(f"{len(errors)} of {num_jobs} jobs failed.", errors)
+
+
+def _listed(heading: str, errors: Mapping[str, str]) -> str:
+    return "\n  ".join([heading, *(f"{name}: {error}" for name, error in errors.items())])
 
 
 def listed_jobs(root: Path) -> list[Job]:
