@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 
@@ -20,8 +21,8 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tgl-flower needs Python 3.11 or newer. Try: make PYTHON=python3.11 $(MAKECMDGOALS)")'
+$(INSTALLED): pyproject.toml .python-version
+	@$(PYTHON) --version 2>/dev/null | grep -qF 'Python $(VERSION).' || { echo 'tgl-flower needs Python $(VERSION), the newest that Ray has a build for. Install it, or name it: make PYTHON=/path/to/python $(MAKECMDGOALS)' >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --disable-pip-version-check --editable '.[dev]'
 	@touch $@

@@ -83,7 +83,7 @@ class Plain:
             yield from ((self._cut(self.inputs[rows]), examples.labels[rows]) for rows in steps)
             return
         crops = torch.from_numpy(self.sgd.crops(leaf, number)).to(self.device)
-        for inputs, labels in map(examples.take, steps, crops):
+        for inputs, labels in map(examples.take, steps, crops, strict=True):
             yield inputs.contiguous(), labels
 
     def _cut(self, inputs: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def parse() -> argparse.Namespace:
         "--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
     )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, default=min(8, os.cpu_count() or 1))
+    parser.add_argument("--workers", type=int, default=min(8, os.process_cpu_count() or 1))
     return parser.parse_args()
 
 

@@ -54,7 +54,9 @@ def test_drop_in_counts_the_serverapps_memory_within_the_runs():
     assert 0 < server < whole
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="it pins two cores")
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.process_cpu_count() < 2, reason="it pins two cores"
+)
 def test_cluster_times_one_node_and_two():
     text = printed("python -m benchmarks.cluster --rounds 3 task=digits num_leaves=10")
     assert re.findall(r"(\d) node\(s\) +[\d.]+ s a round", text) == ["1", "2"]

@@ -1,6 +1,9 @@
 """A user's own class or function, named by its import path."""
 
 import sys
+from annotationlib import Format
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -28,6 +31,11 @@ def import_named(setting: str, path: str) -> Any:
             f"{setting}={path} is a {type(found).__name__}. Name a class or a function."
         )
     return found
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    """Its signature, even if its annotations name what only a type checker imports."""
+    return signature(function, annotation_format=Format.FORWARDREF)
 
 
 def search_in(directory: str) -> None:

@@ -1,6 +1,6 @@
 # One experiment on Kubernetes, through the KubeRay operator. See docs/cluster.md.
 #
-# The image is yours to build: Python 3.11, bash, wget, and `pip install . 'ray[default]'`.
+# The image is yours to build: Python 3.14, bash, wget, and `pip install . 'ray[default]'`.
 # The run folder goes to a PersistentVolumeClaim named tgl-runs, since the cluster is then deleted.
 #
 #   kubectl create secret generic tgl-ray-token --from-literal=token="$(openssl rand -hex 32)"

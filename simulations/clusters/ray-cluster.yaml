@@ -26,7 +26,7 @@ rsync_exclude: [.git, .venv, runs]
 
 setup_commands:
   # Every node needs the same minor version of Python.
-  - python3.11 -m venv ~/tgl-venv
+  - python3.14 -m venv ~/tgl-venv
   - ~/tgl-venv/bin/pip install ~/tgl-flower 'ray[default]'
   - grep -q tgl-venv ~/.bashrc || echo '. ~/tgl-venv/bin/activate; export RAY_AUTH_MODE=token' >> ~/.bashrc
 

@@ -38,6 +38,15 @@ def test_the_start_model_follows_its_seed_and_leaves_pytorchs_generator_alone():
     assert (torch.get_rng_state() == state).all()
 
 
+def annotated(in_features, num_classes, note: OnlyForTypeCheckers = None):  # noqa: F821
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(in_features, num_classes))
+
+
+def test_a_models_annotations_may_name_what_was_never_imported():
+    model = start_model("tests.training.test_models.annotated", MNIST, 0)
+    assert model(torch.zeros(3, 1, 28, 28)).shape == (3, 10)
+
+
 def test_a_torchvision_model_is_sized_for_the_task_and_takes_grey_images():
     model = start_model("torchvision.models.squeezenet1_1", MNIST, 0)
     assert model(torch.zeros(3, 1, 28, 28)).shape == (3, 10)

@@ -103,7 +103,7 @@ class Engines(ExitStack):
         if self._ray is not None:
             self._ray.close()
 
-    def _on_ray(self, settings: Settings) -> "RayEngine":
+    def _on_ray(self, settings: Settings) -> RayEngine:
         if self._ray is None:
             self.enter_context(connected(settings.ray_address))
             from tgl_flower.app.ray_engine import RayEngine

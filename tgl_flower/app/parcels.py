@@ -30,7 +30,7 @@ class Parcel:
     threads: int
 
     @classmethod
-    def packer(cls, settings: Settings, num_nodes: int, threads: int) -> Callable[[int], "Parcel"]:
+    def packer(cls, settings: Settings, num_nodes: int, threads: int) -> Callable[[int], Parcel]:
         """A way to cut any node's, now or after a restart, from the job as it is now."""
         whole, task = workload_here(settings), settings.task
         modules = OwnModules(Path.cwd()) if is_import_path(task.model) or task.loss else None

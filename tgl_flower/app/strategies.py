@@ -1,6 +1,5 @@
 """From an experiment's settings to its protocol and its strategy."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -22,7 +21,7 @@ from tgl_flower.app.protocol_settings import (
 )
 from tgl_flower.app.settings import Settings
 from tgl_flower.errors import SettingError, TGLError, require_count
-from tgl_flower.imports import import_named, is_import_path
+from tgl_flower.imports import import_named, is_import_path, signature_of
 from tgl_flower.protocols import GraphFamily, Protocol, RoundPlan, Tiered, draw_plan, read_edge_list
 from tgl_flower.protocols.graph import as_protocol
 from tgl_flower.protocols.relay_gossip import BUDGETED, FIXED
@@ -159,5 +158,5 @@ def _own(setting: str, path: str, arguments: Mapping[str, Any]) -> Protocol:
         call = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
         raise SettingError(
             f"{path}({call}) failed ({type(error).__name__}: {error}). It takes "
-            f"{inspect.signature(make)}. Give each argument as protocol.NAME=VALUE."
+            f"{signature_of(make)}. Give each argument as protocol.NAME=VALUE."
         ) from error

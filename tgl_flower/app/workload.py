@@ -47,7 +47,7 @@ class Workload:
         return json.dumps([vars(settings.task), sizes, hardware, str(Path.cwd())])
 
     @classmethod
-    def build(cls, description: str) -> "Workload":
+    def build(cls, description: str) -> Workload:
         """Load the workload, once in each process: Flower moves nodes between its workers."""
         if (workload := _built.get(description)) is None:
             # Making and trying a model seeds PyTorch's global generator, which threads share.

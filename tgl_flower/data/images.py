@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from tgl_flower.errors import SettingError
 
 Pixels = NDArray[np.uint8]
 Place = Callable[[int], str]
-Seen = TypeVar("Seen")
 
 LARGEST_KEPT = 128
 LARGEST_CHOSEN = 64
@@ -97,7 +96,7 @@ def measure(train: Pixels) -> Images:
     return Images(train.shape[1:], tuple(means), tuple(stds))
 
 
-def _each(
+def _each[Seen](
     images: Iterable[Any], place: Place, look: Callable[[Image.Image], Seen]
 ) -> Iterator[Seen]:
     for row, given in enumerate(images):

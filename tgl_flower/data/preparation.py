@@ -123,7 +123,7 @@ def _require_learnable(train: NDArray[Any], test: NDArray[Any], source: Source) 
 def _encode(
     kind: str,
     columns: list[str],
-    records: "Records",
+    records: Records,
     order: Rows,
     num_train: int,
     image_size: int | None,

@@ -27,7 +27,7 @@ class Table:
         return (len(self.scales) + sum(map(len, self.categories.values())),)
 
     @classmethod
-    def fit(cls, columns: Sequence[str], records: "Records", train: NDArray[np.int64]) -> Self:
+    def fit(cls, columns: Sequence[str], records: Records, train: NDArray[np.int64]) -> Self:
         """Measure the training rows, and no others."""
         scales, categories = {}, {}
         for name in columns:
@@ -37,7 +37,7 @@ class Table:
                 categories[name] = sorted(records.filled(name).iloc[train].unique())
         return cls(tuple(columns), scales, categories)
 
-    def encode(self, records: "Records") -> NDArray[np.float32]:
+    def encode(self, records: Records) -> NDArray[np.float32]:
         """Every row. A category that training did not see is all zeros."""
         what = f"{len(records):,} rows of {self.shape[0]:,} features"
         require_memory(8 * len(records) * self.shape[0], what, "Set features to fewer columns.")

@@ -1,6 +1,5 @@
 """The keys that users may set, at both front doors, and which protocols have each."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import fields
 from difflib import get_close_matches
@@ -15,7 +14,7 @@ from tgl_flower.app.protocol_settings import (
 from tgl_flower.app.settings import INCIDENTAL, RAY_ONLY, Settings, Theory
 from tgl_flower.app.tasks import TASKS, Task
 from tgl_flower.errors import SettingError, require_choice
-from tgl_flower.imports import import_named, is_import_path
+from tgl_flower.imports import import_named, is_import_path, signature_of
 from tgl_flower.protocols.faults import Faults
 from tgl_flower.protocols.timing import Links
 
@@ -96,7 +95,7 @@ def not_its_setting(key: str, protocol: str) -> SettingError:
 def _arguments_of(path: str) -> list[str] | None:
     """The keywords of a user's class. None if it takes any, or if its job will fail anyway."""
     try:
-        parameters = inspect.signature(import_named("protocol", path)).parameters.values()
+        parameters = signature_of(import_named("protocol", path)).parameters.values()
     except ValueError:
         return None
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):

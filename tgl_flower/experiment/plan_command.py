@@ -84,13 +84,13 @@ def carry_out(arguments: argparse.Namespace) -> None:
     print(f"  strategy = TGL({keywords})")
 
 
-def run_overrides(configuration: "Configuration", num_leaves: int) -> list[str]:
+def run_overrides(configuration: Configuration, num_leaves: int) -> list[str]:
     """The settings with which `tgl run` runs a configuration."""
     own = (f"protocol.{name}={getattr(configuration, name)}" for name in _SETTINGS)
     return ["protocol=tgl", f"num_leaves={num_leaves}", *own]
 
 
-def _table(found: "list[Configuration]") -> str:
+def _table(found: list[Configuration]) -> str:
     columns = [
         [heading, *(_cell(getattr(each, name)) for each in found)]
         for name, heading in _HEADINGS.items()

@@ -1,6 +1,5 @@
 """Any NetworkX graph as a protocol."""
 
-import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components
 
 from tgl_flower.errors import SettingError
+from tgl_flower.imports import signature_of
 from tgl_flower.protocols.links import metropolis, require_edges, with_own
 from tgl_flower.protocols.plan import Protocol
 from tgl_flower.protocols.static import StaticGraph
@@ -98,7 +98,7 @@ class GraphFamily(StaticGraph):
     def __init__(self, function: Callable[..., Any], seed: int = 0) -> None:
         self._function = function
         self._name = getattr(function, "__name__", repr(function))
-        self._seed = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
+        self._seed = {"seed": seed} if "seed" in signature_of(function).parameters else {}
         self._made: dict[int, Graph] = {}
 
     def weights(self, num_leaves: int) -> csr_array:

@@ -32,7 +32,8 @@ class Links:
         """Each stage's time. A flow takes one latency, and until its fullest link is through."""
         stages, megabits = dict.fromkeys(STAGES, 0.0), model_bytes * 8 / 1e6
         for flow in flows:
-            leaf, relay = map(max, peak_loads(flow.sent.senders), peak_loads(flow.sent.receivers))
+            out, into = peak_loads(flow.sent.senders), peak_loads(flow.sent.receivers)
+            leaf, relay = map(max, out, into, strict=True)
             if leaf or relay:
                 latency = self.leaf_latency_ms if leaf else self.relay_latency_ms
                 queue = max(leaf / self.leaf_mbps, relay / self.relay_mbps)

@@ -22,7 +22,7 @@ class Moments:
     squares: float = 0.0
     measured: int | None = None  # the leading values that count in `squares`; None is all
 
-    def merge(self, part: "Moments") -> None:
+    def merge(self, part: Moments) -> None:
         """Take in another part's models, leaving that part as it is."""
         if not part.count:
             return

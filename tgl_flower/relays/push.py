@@ -88,7 +88,7 @@ class Outbox:
         if errand.is_own:
             self.add(errand, model, 1.0)
 
-    def take_sums(self) -> "Outbox":
+    def take_sums(self) -> Outbox:
         """Move the leaves added so far into a new outbox. The moments stay."""
         taken = Outbox(leaves=self.leaves, sums=self.sums)
         self.leaves, self.sums = [], defaultdict(list)

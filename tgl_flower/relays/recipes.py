@@ -55,7 +55,7 @@ def blend_all(recipes: Collection[Recipe], stored: Mapping[Key, Vector]) -> list
     rooms = [_room_for(recipe, stored) for recipe in recipes]
     if all(room is None for room in rooms):
         return [_build(stored, recipe, room=None) for recipe in recipes]
-    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.process_cpu_count() or 1)) as pool:
         return list(pool.map(partial(_build, stored), recipes, rooms))
 
 

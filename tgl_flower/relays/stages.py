@@ -74,7 +74,7 @@ class Stages:
         """Each leaf's recipe after the pull. One that hears nothing keeps the one it has."""
         distinct, places = distinct_rows(pull)
         recipes = {place: recipe_of(terms) for place, terms in self._receivers(distinct)}
-        return list(map(recipes.get, places, before))
+        return list(map(recipes.get, places, before, strict=True))
 
     def _fresh(self) -> Holdings:
         """Those of the relays that have heard anything in this round."""

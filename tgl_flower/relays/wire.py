@@ -38,7 +38,7 @@ class Wire:
         return FORMATS[self.format] * sum(sizes) + 4 * scales
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite stays so
-    def compress(self, model: NDArray[Any], version: int, node: int) -> "Compressed":
+    def compress(self, model: NDArray[Any], version: int, node: int) -> Compressed:
         """Round a model, in a way that depends only on the seed and on whose it is and when."""
         bits = stream(self.seed, Purpose.ROUNDING, version, node).bit_generator
         pieces: list[tuple[NDArray[Any], Any]] = []

@@ -158,7 +158,7 @@ class RayNetwork(Network):
                 if not ray.wait([call, ping], timeout=self._timeout, fetch_local=False)[0]:
                     ray.kill(self.actor(host), no_restart=False)
                     return _LOST
-            except (RayActorError, ObjectLostError):
+            except RayActorError, ObjectLostError:
                 return _LOST
 
     def _await_start(self, host: int) -> None:

@@ -90,7 +90,7 @@ def _run(sgd: LocalSGD, passes: Sequence[Pass]) -> list[Passed]:
         after = zip(passes, sgd.path.as_vectors(group.unload()), strict=True)
         # A copy, since a view would keep all the passes' models.
         models = [model * 1 if each.own else None for each, model in after]
-    return list(map(Passed, flat, losses.tolist(), models))
+    return list(map(Passed, flat, losses.tolist(), models, strict=True))
 
 
 def _batches(sgd: LocalSGD, passes: Sequence[Pass]) -> tuple[Tensor, Tensor]:

@@ -6,15 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import islice, pairwise
-from typing import TypeVar
 
 import torch
 
 from tgl_flower.errors import SettingError
 from tgl_flower.training.allocator import reuse_freed_memory
-
-Job = TypeVar("Job")
-Done = TypeVar("Done")
 
 
 def find_device(name: str) -> torch.device:
@@ -56,7 +52,7 @@ def exact_float32() -> Iterator[None]:
         yield
 
 
-def run_jobs(
+def run_jobs[Job, Done](
     work: Callable[[Job], Done], jobs: Sequence[Job], device: torch.device, concurrent: bool = True
 ) -> Iterator[Done]:
     """Each job's result, in order. On a CPU, each core takes whole jobs of its own."""
@@ -80,7 +76,7 @@ def run_jobs(
             future.cancel()
 
 
-def on_one_core(work: Callable[[], Done]) -> Done:
+def on_one_core[Done](work: Callable[[], Done]) -> Done:
     """A result that does not depend on how many cores there are."""
     return _cores()[1].submit(work).result()
 

@@ -87,7 +87,7 @@ class LocalSGD:
             losses += loss.detach()
         flat = group.unload()
         losses = torch.where(flat.sum(dim=1).isfinite(), losses / self._size[0], torch.nan)
-        return list(map(Trained, leaves, self.path.as_vectors(flat), losses.tolist()))
+        return list(map(Trained, leaves, self.path.as_vectors(flat), losses.tolist(), strict=True))
 
     def _steps(
         self, leaves: Sequence[int], round_number: int

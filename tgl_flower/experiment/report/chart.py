@@ -120,7 +120,8 @@ class Axis:
 
     def place(self, values: ArrayLike) -> NDArray[np.float64]:
         """Where values lie, from 0 at one end to 1 at the other."""
-        along = np.log10(values) if self.log else np.asarray(values, dtype=float)
+        numbers = np.asarray(values, dtype=float)
+        along = np.log10(numbers) if self.log else numbers
         return np.asarray((along - self.low) / (self.high - self.low))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from inspect import Parameter, signature
+from inspect import Parameter
 from math import prod
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tgl_flower.errors import SettingError, TGLError
-from tgl_flower.imports import import_named, is_import_path
+from tgl_flower.imports import import_named, is_import_path, signature_of
 from tgl_flower.randomness import Purpose, stream
 from tgl_flower.training.models import text, vision
 
@@ -92,7 +92,7 @@ def _offered(problem: Problem) -> dict[str, Any]:
 
 
 def _arguments(factory: Any, problem: Problem, more: dict[str, Any]) -> dict[str, Any]:
-    named = signature(factory).parameters
+    named = signature_of(factory).parameters
     arguments = {name: value for name, value in (_offered(problem) | more).items() if name in named}
     open_ended = any(each.kind is Parameter.VAR_KEYWORD for each in named.values())
     # torchvision's factories pass `num_classes` on. A bare Module has no use for it.

@@ -29,7 +29,7 @@ class Stack(Path):
     def models_at_once(self, batch_size: int) -> int:
         return max(1, self.floats // (self.state.size + batch_size * self.activations))
 
-    def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> "Loaded":
+    def load(self, models: Sequence[Vector], rngs: Streams | None, dense: bool = True) -> Loaded:
         if not hasattr(self._per_thread, "module"):
             self._per_thread.module, self._per_thread.places = self._hollow_copy()
         flat = self.as_rows(models)

@@ -28,11 +28,11 @@ class Stacked:
         self.leaves = tensor.shape[0]
         self.masks = masks  # None switches dropout off
 
-    def like(self, tensor: Tensor) -> "Stacked":
+    def like(self, tensor: Tensor) -> Stacked:
         """Another value of the same leaves."""
         return Stacked(tensor, self.masks)
 
-    def beside(self, other: "Stacked | Tensor") -> Tensor:
+    def beside(self, other: Stacked | Tensor) -> Tensor:
         """Another argument with the leaves first. A plain tensor is the same for every leaf."""
         if isinstance(other, Stacked):
             return other.tensor
