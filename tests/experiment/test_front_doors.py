@@ -83,11 +83,16 @@ def in_process(preset):
     return results(preset.parent / "sweep")
 
 
-def test_ray_gives_the_result_in_process(preset, in_process, tmp_path):
-    assert_succeeds([*TGL, "--preset", preset, "out=sweep", "engine=ray"], tmp_path)
-    assert_equal_up_to_rounding(tmp_path / "sweep", in_process, AVERAGING + GRADIENT)
+@pytest.mark.parametrize(
+    "names", [[*AVERAGING, "lga", "sgp"], pytest.param(GRADIENT, marks=pytest.mark.slow)]
+)
+def test_ray_gives_the_result_in_process(names, preset, in_process, tmp_path):
+    chosen = "-m", f"protocol={','.join(names)}"
+    assert_succeeds([*TGL, "--preset", preset, *chosen, "out=sweep", "engine=ray"], tmp_path)
+    assert_equal_up_to_rounding(tmp_path / "sweep", in_process, names)
 
 
+@pytest.mark.slow
 def test_so_do_a_hundred_flower_nodes(preset, in_process, root, tmp_path):
     config = f'preset="{preset}" protocol="{",".join(AVERAGING)}" out="sweep"'
     nodes = "--federation-config", "num-supernodes=100"
@@ -96,7 +101,7 @@ def test_so_do_a_hundred_flower_nodes(preset, in_process, root, tmp_path):
 
 
 def test_flwr_run_resumes_what_tgl_run_began(preset, in_process, root, tmp_path):
-    names = ["tgl", *GRADIENT]
+    names = [*AVERAGING, "lga", "swarm_sgd"]
     begun = ["-m", f"protocol={','.join(names)}", "num_rounds=1", f"out={tmp_path / 'sweep'}"]
     assert main(["run", "--preset", str(preset), *begun]) == 0
     code, log = watched([*FLWR, root, "--run-config", 'resume="sweep" num-rounds=3'], tmp_path)

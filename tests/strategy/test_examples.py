@@ -18,7 +18,7 @@ EXAMPLES = sorted(
     for path in ROOT.glob(f"{side}/*/pyproject.toml")
 )
 # Each `flwr run` takes half a minute. The others differ from these only in what they call.
-ALWAYS_RUN = "strategies/tgl", "clients/pytorch", "clients/numpy-client"
+ALWAYS_RUN = "strategies/tgl", "clients/numpy-client"
 NODES = 20
 
 

@@ -116,6 +116,9 @@ class NotLeafOne(TGL):
         return super().aggregate_train(server_round, kept)
 
 
+@pytest.mark.parametrize(
+    "mods", [pytest.param("carried", marks=pytest.mark.slow), "direct"], indirect=True
+)
 def test_the_simulation_engine_with_failing_slow_and_filtered_leaves(mods, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 

@@ -74,6 +74,7 @@ def test_two_runs_at_once_keep_to_their_own_relays():
             assert np.allclose(models, expected_models(BUDGETS, 8, 4, seed))
 
 
+@pytest.mark.slow
 def test_ten_runs_leave_no_actor_thread_or_memory():
     def run():
         grid = LocalGrid(stepping_app([relay_mod]), 4)
