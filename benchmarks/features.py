@@ -53,12 +53,13 @@ def main() -> None:
     femnist = "task=femnist" + (f" task.data={data / 'femnist'}" if data else "")
     print(f"{'':32}{'digits':>8}{'FEMNIST':>9}")
     workloads = [
-        f"{BUDGETS} eval_every=999 {w}" for w in ("num_rounds=300", f"{femnist} num_rounds=7")
+        f"{BUDGETS} eval_every=999 checkpoints=false {w}"
+        for w in ("num_rounds=300", f"{femnist} num_rounds=7")
     ]
-    plain = [run(f"{workload} checkpoints=false")[0] for workload in workloads]
     for option in OPTIONS:
-        times = [run(f"{workload} {option} checkpoints=false")[0] for workload in workloads]
-        print(f"{option:32}", *(f"{t / p:7.2f}x" for t, p in zip(times, plain, strict=True)))
+        # Each has a plain run of its own beside it, since a machine's speed drifts.
+        ratios = [run(f"{workload} {option}")[0] / run(workload)[0] for workload in workloads]
+        print(f"{option:32}", *(f"{ratio:7.2f}x" for ratio in ratios), flush=True)
     for name, settings in [
         ("digits, 30 rounds", "num_rounds=30"),
         ("digits, 2,000 rounds", "num_rounds=2000"),

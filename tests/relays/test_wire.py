@@ -15,6 +15,13 @@ def rounded(wire, model, version=1, node=0):
     return wire.compress(model, version, node).expanded()
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_float64_model_keeps_its_dtype_and_rounds_as_its_float32_form(name):
+    wire, model = Wire(name, [(0, 300)], 0), np.random.default_rng(0).normal(size=300)
+    assert rounded(wire, model).dtype == np.float64
+    assert rounded(wire, model) == pytest.approx(rounded(wire, model.astype("f")), rel=1e-6)
+
+
 def test_bf16_gives_one_of_the_two_neighbours_that_pytorch_knows():
     model = (
         np.random.default_rng(0).normal(size=70_001)

@@ -73,7 +73,8 @@ class Compressed:
             if scales is not None:
                 np.multiply(codes, scales.repeat(_SCALED)[: len(codes)], out=part)
             elif codes.dtype == np.uint16:
-                part[:] = np.left_shift(codes, 16, dtype=np.uint32).view(np.float32)
+                room = part.view(np.uint32) if part.dtype == np.float32 else None
+                part[:] = np.left_shift(codes, 16, dtype=np.uint32, out=room).view(np.float32)
             else:
                 part[:] = codes
         return model
