@@ -23,6 +23,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml .python-version
 	@$(PYTHON) --version 2>/dev/null | grep -qF 'Python $(VERSION).' || { echo 'tgl-flower needs Python $(VERSION), the newest that Ray has a build for. Install it, or name it: make PYTHON=/path/to/python $(MAKECMDGOALS)' >&2; exit 1; }
+	@test ! -e $(VENV)/bin/python || test -e $(VENV)/bin/python$(VERSION) || { echo '$(VENV) has another version of Python. Delete it, and try again.' >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --disable-pip-version-check --editable '.[dev]'
 	@touch $@

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tgl_flower.app.quiet import quiet_environment
+from tgl_flower.relays.host import LocalNetwork
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,6 +40,14 @@ def ray_up():
     )
     yield ray
     ray.shutdown()
+
+
+@pytest.fixture(params=[None, "cpu"], ids=["numpy-relays", "tensor-relays"])
+def tensors_as_on_a_gpu(request, monkeypatch):
+    monkeypatch.setattr("tgl_flower.training.path.Path.as_vectors", lambda _, rows: list(rows))
+    monkeypatch.setattr(
+        "tgl_flower.strategy.hosting.LocalNetwork", lambda **_: LocalNetwork(2, request.param)
+    )
 
 
 @pytest.fixture

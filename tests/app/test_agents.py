@@ -14,7 +14,7 @@ from tests import naive, naive_agents
 from tests.app.test_rounds import rounds
 from tests.matrices import consensus_distance, flat_record
 from tgl_flower.app.preparing import prepare
-from tgl_flower.app.workload import workload_here
+from tgl_flower.app.workload import Workload, workload_here
 from tgl_flower.errors import RunError, SettingError
 from tgl_flower.experiment.jobs import jobs_from_overrides
 from tgl_flower.protocols import Graph
@@ -140,6 +140,15 @@ def test_gradients_may_stay_tensors_as_on_a_gpu(line):
 @pytest.mark.parametrize("line", ON_TENSORS)
 def test_each_kind_of_step_equals_its_plain_form_on_a_gpu(line):
     assert_same_rounds(settings_of(f"{line} device=cuda"), 2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_gradient_stays_on_the_gpu_only_if_its_model_came_from_there():
+    sgd = Workload.build(Workload.describe(settings_of("protocol=lga device=cuda"))).sgd
+    model = sgd.path.state.vector()
+    for start in (model, torch.from_numpy(model).cuda()):
+        [done] = gradients(sgd, [Pass(start, 0, 1, own=True)])
+        assert type(done.gradient) is type(start)
 
 
 def test_lenets_that_share_an_augmented_minibatch_equal_the_plain_form(image_folder, monkeypatch):

@@ -72,6 +72,12 @@ def test_an_extended_run_is_the_longer_run(settings):
     assert outcome("moved") == outcome("whole")
 
 
+@pytest.mark.usefixtures("tensors_as_on_a_gpu")
+@pytest.mark.parametrize("settings", ["protocol=lga", "protocol=tgl_frugal"])
+def test_so_is_one_whose_models_are_tensors(settings):
+    test_an_extended_run_is_the_longer_run(settings)
+
+
 def _until_killed(line, slow_writes):
     from tgl_flower.strategy import checkpoints
 

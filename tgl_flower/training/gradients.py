@@ -80,14 +80,18 @@ def _run(sgd: LocalSGD, passes: Sequence[Pass]) -> list[Passed]:
     def rngs() -> list[np.random.Generator]:
         return [stream(sgd.seed, Purpose.DROPOUT, each.minibatch, each.leaf) for each in passes]
 
+    def beside_the_models(rows: Tensor) -> Sequence[Vector]:
+        # Relays that keep NumPy arrays may have been denied the GPU because they would fill it.
+        return sgd.path.as_vectors(rows.cpu() if isinstance(passes[0].model, np.ndarray) else rows)
+
     group = sgd.path.load([each.model for each in passes], rngs)
     inputs, labels = _batches(sgd, passes)
     losses = sgd.loss(group.forward(inputs), labels)
     losses.sum().backward()
-    flat = sgd.path.as_vectors(_flat_gradients(sgd, group))
+    flat = beside_the_models(_flat_gradients(sgd, group))
     models = [each.model if each.own else None for each in passes]
     if sgd.path.state.size > sgd.path.state.num_parameters and any(each.own for each in passes):
-        after = zip(passes, sgd.path.as_vectors(group.unload()), strict=True)
+        after = zip(passes, beside_the_models(group.unload()), strict=True)
         # A copy, since a view would keep all the passes' models.
         models = [model * 1 if each.own else None for each, model in after]
     return list(map(Passed, flat, losses.tolist(), models, strict=True))
