@@ -73,7 +73,7 @@ def test_an_extended_run_is_the_longer_run(settings):
 
 
 @pytest.mark.usefixtures("tensors_as_on_a_gpu")
-@pytest.mark.parametrize("settings", ["protocol=lga", "protocol=tgl_frugal"])
+@pytest.mark.parametrize("settings", ["protocol=lga", "protocol.relay_momentum=0.5 wire=int8"])
 def test_so_is_one_whose_models_are_tensors(settings):
     test_an_extended_run_is_the_longer_run(settings)
 
