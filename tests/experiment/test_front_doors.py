@@ -83,9 +83,16 @@ def in_process(preset):
     return results(preset.parent / "sweep")
 
 
-@pytest.mark.parametrize(
-    "names", [[*AVERAGING, "lga", "sgp"], pytest.param(GRADIENT, marks=pytest.mark.slow)]
+every_protocol = pytest.mark.parametrize(
+    "names",
+    [
+        [*AVERAGING, "lga", "swarm_sgd"],
+        pytest.param(["cdsgd", "cdmsgd", "sgp"], marks=pytest.mark.slow),
+    ],
 )
+
+
+@every_protocol
 def test_ray_gives_the_result_in_process(names, preset, in_process, tmp_path):
     chosen = "-m", f"protocol={','.join(names)}"
     assert_succeeds([*TGL, "--preset", preset, *chosen, "out=sweep", "engine=ray"], tmp_path)
@@ -100,8 +107,8 @@ def test_so_do_a_hundred_flower_nodes(preset, in_process, root, tmp_path):
     assert_equal_up_to_rounding(tmp_path / "sweep", in_process, AVERAGING)
 
 
-def test_flwr_run_resumes_what_tgl_run_began(preset, in_process, root, tmp_path):
-    names = [*AVERAGING, "lga", "swarm_sgd"]
+@every_protocol
+def test_flwr_run_resumes_what_tgl_run_began(names, preset, in_process, root, tmp_path):
     begun = ["-m", f"protocol={','.join(names)}", "num_rounds=1", f"out={tmp_path / 'sweep'}"]
     assert main(["run", "--preset", str(preset), *begun]) == 0
     code, log = watched([*FLWR, root, "--run-config", 'resume="sweep" num-rounds=3'], tmp_path)
